@@ -1,0 +1,1 @@
+//! Rust client for the stillme authentication decision server.

@@ -1,0 +1,33 @@
+//! The tabs and programs that send one session's batches.
+
+/// Each page load is a collector, and the oldest is forgotten beyond this.
+const MOST_COLLECTORS: usize = 32;
+
+/// The last batch number of each collector, most recently heard last.
+#[derive(Debug, Default)]
+pub(crate) struct Collectors(Vec<(u64, u64)>);
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    Repeated,
+    /// It directly follows the last batch that the session took.
+    Continues,
+    /// It is from another collector, or batches before it were lost.
+    Breaks,
+}
+
+impl Collectors {
+    pub(crate) fn admit(&mut self, collector: u64, sequence: u64) -> Arrival {
+        let place = self.0.iter().rposition(|(id, _)| *id == collector);
+        let last = place.map(|place| self.0[place].1);
+        if last.is_some_and(|last| sequence <= last) {
+            return Arrival::Repeated;
+        }
+        let continues = self.0.last() == Some(&(collector, sequence.wrapping_sub(1)));
+        if let Some(place) = place.or((self.0.len() == MOST_COLLECTORS).then_some(0)) {
+            self.0.remove(place);
+        }
+        self.0.push((collector, sequence));
+        if continues { Arrival::Continues } else { Arrival::Breaks }
+    }
+}

@@ -1,0 +1,30 @@
+//! Turns a session's events into decisions, without I/O or a clock.
+//!
+//! Events become chunks, a model scores each chunk, a window averages the scores, and the policy
+//! turns the average into a directive. The server, `replay` and `eval` all run this code.
+
+mod collectors;
+mod decision;
+mod models;
+pub mod offline;
+mod policy;
+mod screen;
+mod session;
+mod sources;
+mod standing;
+mod window;
+
+pub use decision::{Challenge, ChallengeId, Decision, Directive, Reason, Reasons, State};
+pub use models::{SourceModel, UserModels};
+pub use policy::Policy;
+pub use screen::{ReplayMemory, remember};
+pub use session::{Batch, Chunk, Judge, Receipt, Session, Terms};
+pub use standing::{Outcome, Refusal, Standing};
+pub use window::{Entry, Mean, Reading, Window, WindowPolicy};
+
+/// Milliseconds since the Unix epoch, by the server's clock.
+pub type Millis = i64;
+
+pub fn millis(duration: std::time::Duration) -> Millis {
+    Millis::try_from(duration.as_millis()).unwrap_or(Millis::MAX)
+}

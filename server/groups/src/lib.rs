@@ -1,0 +1,1 @@
+//! Finds groups of users who work alike, and fits their classifiers.

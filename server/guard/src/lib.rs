@@ -1,0 +1,1 @@
+//! Detects scripted and replayed input.

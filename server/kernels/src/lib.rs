@@ -1,0 +1,1 @@
+//! Vectorised arithmetic with run-time CPU dispatch.

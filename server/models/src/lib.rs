@@ -1,0 +1,71 @@
+//! Fitted models: their weights and fast scoring.
+
+pub mod paper;
+pub mod population;
+
+use serde::{Deserialize, Serialize};
+use stillme_features::FeatureSet;
+
+/// A fitted model of one user, or of one group.
+pub trait Scorer: Send + Sync {
+    fn features(&self) -> FeatureSet;
+
+    /// The calibrated, finite log-odds that the owner produced this row, at even prior odds.
+    fn log_odds(&self, row: &[f32]) -> f32;
+
+    /// The window score below which to challenge, if owners may be challenged this often in eight
+    /// active hours.
+    fn threshold(&self, false_challenges_per_day: f32) -> Threshold;
+
+    /// How far apart owners' and strangers' chunks scored on held-out rows, as d′. It is the
+    /// weight of this model's chunks beside those of other sources.
+    fn separation(&self) -> f32;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Threshold {
+    pub value: f32,
+    /// False where there was too little held-out data to promise the budget, and the value is a
+    /// cautious guess.
+    pub holds_budget: bool,
+}
+
+/// Which method scores pointer events.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ModelKind {
+    #[default]
+    Default,
+    Svm,
+    Mlp,
+    CnnLstm,
+}
+
+impl ModelKind {
+    pub const ALL: [ModelKind; 4] = [Self::Default, Self::Svm, Self::Mlp, Self::CnnLstm];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Default => "default",
+            Self::Svm => "svm",
+            Self::Mlp => "mlp",
+            Self::CnnLstm => "cnn-lstm",
+        }
+    }
+}
+
+impl std::str::FromStr for ModelKind {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let known = || Self::ALL.map(Self::name).join(", ");
+        Self::ALL
+            .into_iter()
+            .find(|kind| kind.name() == name)
+            .ok_or_else(|| format!("unknown model {name:?}; the models are {}", known()))
+    }
+}
+
+pub fn probability(log_odds: f32) -> f32 {
+    1.0 / (1.0 + (-log_odds).exp())
+}

@@ -1,0 +1,1 @@
+//! The population model's network.

@@ -1,0 +1,1 @@
+//! The networks of Garabato et al. (2022).

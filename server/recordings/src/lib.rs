@@ -1,0 +1,1 @@
+//! Reads recorded sessions and simulates people.

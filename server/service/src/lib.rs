@@ -1,0 +1,1 @@
+//! Sessions, the gRPC API, training jobs and telemetry.

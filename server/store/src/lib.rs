@@ -1,0 +1,1 @@
+//! Durable profiles, models, challenges and keys.

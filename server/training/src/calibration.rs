@@ -1,0 +1,1 @@
+//! Turns raw scores into log-odds.

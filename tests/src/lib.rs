@@ -1,0 +1,1 @@
+//! Black-box tests against the stillme binary.
