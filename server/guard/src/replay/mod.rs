@@ -1,0 +1,117 @@
+//! Recognises a user's earlier input when it is played again.
+//!
+//! Input is cut into gestures: pointer strokes, or typed words. Each is measured in ways that do not
+//! depend on where or when it was made, and rounded. The hash of two gestures in a row is a
+//! fingerprint, remembered with its place in the session. People repeat a gesture now and then; a
+//! replay repeats many, in their old order.
+
+mod memory;
+mod strokes;
+mod words;
+
+use crate::Alarm;
+use memory::{Fingerprint, Place};
+
+pub use memory::ReplayMemory;
+pub use strokes::Strokes;
+pub use words::Words;
+
+/// Fingerprints, found in their old order, that make a replay.
+const LEAST_MATCHES: u8 = 4;
+/// Gestures without a match, after which the earlier matches are forgotten.
+const PATIENCE: u8 = 32;
+
+/// Cuts one kind of event into gestures.
+pub trait Gestures: Default {
+    type Event;
+
+    /// The gesture that ends with this event, if one does.
+    fn cut(&mut self, event: &Self::Event) -> Option<Gesture>;
+}
+
+/// Hashes of a gesture's rounded measures, and of the rounding that jitter would most easily turn
+/// them into.
+#[derive(Clone, Copy, Debug)]
+pub struct Gesture([u64; 2]);
+
+/// A question to the user's memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Sighting {
+    /// The first is the one to remember.
+    fingerprints: [Fingerprint; 4],
+    place: Place,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ReplayCheck<G> {
+    gestures: G,
+    last: Option<(Gesture, Place)>,
+    /// How far the remembered places are from this session's, and the matches that say so.
+    offset: Place,
+    matches: u8,
+    misses: u8,
+}
+
+impl<G: Gestures> ReplayCheck<G> {
+    /// `recall` is called once for each gesture, and answers with [`ReplayMemory::recall`] or
+    /// [`ReplayMemory::recall_or_remember`].
+    pub fn watch(
+        &mut self,
+        events: &[G::Event],
+        mut recall: impl FnMut(&Sighting) -> Option<Place>,
+    ) -> Option<Alarm> {
+        Alarm::scan(events, |event| {
+            let sighting = self.gestures.cut(event).and_then(|gesture| self.sight(gesture));
+            sighting.is_some_and(|sighting| self.weigh(&sighting, recall(&sighting)))
+        })
+    }
+
+    fn sight(&mut self, gesture: Gesture) -> Option<Sighting> {
+        // Sessions start at unrelated places, or a habit at login would line up with itself.
+        let place = self.last.map_or(Place::from_hash(gesture.0[0]), |(_, place)| place.next());
+        let (Gesture(first), _) = self.last.replace((gesture, place))?;
+        let fingerprints = [(0, 0), (0, 1), (1, 0), (1, 1)]
+            .map(|(a, b)| Fingerprint::from_hash(mix(first[a].rotate_left(21) ^ gesture.0[b])));
+        Some(Sighting { fingerprints, place })
+    }
+
+    /// Routine work matches often, but at scattered places, and those matches cancel each other.
+    fn weigh(&mut self, sighting: &Sighting, remembered: Option<Place>) -> bool {
+        let offset = remembered.map(|place| place.minus(sighting.place));
+        match offset {
+            Some(offset) if self.matches == 0 || offset.is_near(self.offset) => {
+                (self.offset, self.misses) = (offset, 0);
+                self.matches = LEAST_MATCHES.min(self.matches + 1);
+                return self.matches == LEAST_MATCHES;
+            }
+            Some(_) => self.matches -= 1,
+            None if self.misses == PATIENCE => self.matches = 0,
+            None => self.misses += 1,
+        }
+        false
+    }
+}
+
+impl Gesture {
+    /// `exact` must be the same in a replay. `measures` are in units of their rounding.
+    fn new<const N: usize>(exact: u64, measures: [f32; N]) -> Self {
+        let term = |index: usize, cell: i32| mix((index as u64 + 1) << 32 | u64::from(cell as u32));
+        let (mut hash, mut doubt, mut swap) = (mix(exact), -1.0, 0);
+        for (index, measure) in measures.into_iter().enumerate() {
+            let cell = (measure + 0.5f32.copysign(measure)) as i32;
+            let rest = measure - cell as f32;
+            hash ^= term(index, cell);
+            if rest.abs() > doubt {
+                let neighbour = cell.wrapping_add(if rest < 0.0 { -1 } else { 1 });
+                (doubt, swap) = (rest.abs(), term(index, cell) ^ term(index, neighbour));
+            }
+        }
+        Self([hash, hash ^ swap])
+    }
+}
+
+/// Fingerprints are stored, so the hash must not change with a library's version or the platform.
+fn mix(value: u64) -> u64 {
+    let product = u128::from(value ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
+    (product as u64 ^ (product >> 64) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
