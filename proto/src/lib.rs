@@ -2,6 +2,7 @@
 
 mod api_key;
 mod codec;
+pub mod transport;
 
 pub use api_key::ApiKey;
 pub use codec::{MAX_EVENTS, Malformed};

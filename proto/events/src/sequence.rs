@@ -15,6 +15,12 @@ impl Recording {
         Events { pointer: &self.pointer, keys: &self.keys, app: &self.app }
     }
 
+    pub fn append(&mut self, later: Recording) {
+        self.pointer.extend(later.pointer);
+        self.keys.extend(later.keys);
+        self.app.extend(later.app);
+    }
+
     pub fn clear(&mut self) {
         self.pointer.clear();
         self.keys.clear();
