@@ -111,11 +111,9 @@ reasons! {
     ChallengeFailed => "challenge_failed",
     Operator => "operator",
     ReauthenticationDue => "reauthentication_due",
-    ProfileUnreadable => "profile_unreadable",
     CoarseClock => "coarse_clock",
     Grace => "grace",
     Shadow => "shadow",
-    NoEvidence => "no_evidence",
 }
 
 impl Reason {

@@ -5,6 +5,7 @@
 
 mod collectors;
 mod decision;
+mod learning;
 mod models;
 pub mod offline;
 mod policy;
@@ -15,8 +16,9 @@ mod standing;
 mod window;
 
 pub use decision::{Challenge, ChallengeId, Decision, Directive, Reason, Reasons, State};
+pub use learning::{Interest, LearningPolicy, Lesson, Notebook, Warrant};
 pub use models::{SourceModel, UserModels};
-pub use policy::Policy;
+pub use policy::{Policy, out_of_range};
 pub use screen::{ReplayMemory, remember};
 pub use session::{Batch, Chunk, Judge, Receipt, Session, Terms};
 pub use standing::{Outcome, Refusal, Standing};

@@ -2,7 +2,7 @@
 
 use crate::WindowPolicy;
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 /// The `[policy]` table of the configuration. docs/configuration.md explains each default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,17 +49,11 @@ impl Default for Policy {
 impl Policy {
     /// Each fault, as the path of its key below `policy` and what is wrong there.
     pub fn problems(&self) -> Vec<(String, String)> {
-        let ranges = [
+        let ranges = out_of_range([
             ("false_challenges_per_day", self.false_challenges_per_day, 0.01, 100.0),
             ("threshold", self.threshold.unwrap_or(0.5), 0.0, 1.0),
             ("enforced_share", self.enforced_share, 0.0, 1.0),
-        ];
-        let out_of_range = ranges
-            .into_iter()
-            .filter(|(_, value, least, most)| !(least..=most).contains(&value))
-            .map(|(key, value, least, most)| {
-                (key.into(), format!("must be {least} to {most}, not {value}"))
-            });
+        ]);
         let durations = [
             ("challenge_ttl", self.challenge_ttl),
             ("stale_after", self.stale_after),
@@ -71,6 +65,19 @@ impl Policy {
             .map(|(key, _)| (key.into(), "must be longer than zero".into()));
         let window = self.window.problems().into_iter();
         let window = window.map(|(key, fault)| (format!("window.{key}"), fault));
-        out_of_range.chain(zero).chain(window).collect()
+        ranges.into_iter().chain(zero).chain(window).collect()
     }
+}
+
+/// The faults among settings that are given as key, value, least and most.
+pub fn out_of_range<T: PartialOrd + Display>(
+    settings: impl IntoIterator<Item = (&'static str, T, T, T)>,
+) -> Vec<(String, String)> {
+    settings
+        .into_iter()
+        .filter(|(_, value, least, most)| !(least..=most).contains(&value))
+        .map(|(key, value, least, most)| {
+            (key.into(), format!("must be {least} to {most}, not {value}"))
+        })
+        .collect()
 }

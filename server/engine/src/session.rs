@@ -66,11 +66,16 @@ pub struct Chunk<'a> {
     pub events: u64,
     /// `None` without a row or a model.
     pub log_odds: Option<f32>,
-    /// The profile that fitted best.
-    pub device: Option<u8>,
     /// Whether screening objects to the input around this chunk.
     pub flagged: bool,
     pub decision: Decision,
+}
+
+impl Chunk<'_> {
+    pub fn without_row(&self) -> Chunk<'static> {
+        let Chunk { source, events, log_odds, flagged, decision, .. } = *self;
+        Chunk { source, row: None, events, log_odds, flagged, decision }
+    }
 }
 
 pub struct Session {
@@ -334,7 +339,6 @@ impl Session {
             row: row.ok(),
             events: self.events,
             log_odds: fit.map(|(_, log_odds)| log_odds),
-            device: fit.map(|(model, _)| model.device),
             flagged: !enforced_flags.is_empty(),
             decision: self.decision(judge),
         });

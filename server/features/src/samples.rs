@@ -23,6 +23,10 @@ impl Samples {
         self.stretches.is_empty()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.stretches.iter().flatten().map(|row| size_of_val(&**row)).sum()
+    }
+
     /// Adds a row to the newest stretch.
     pub fn push(&mut self, row: &[f32]) {
         let limit = f16::MAX.to_f32();

@@ -1,8 +1,10 @@
 //! Fitted models: their weights and fast scoring.
 
+mod corpus;
 pub mod paper;
 pub mod population;
 
+pub use corpus::{Candidate, Corpus, DeviceSamples};
 use serde::{Deserialize, Serialize};
 use stillme_features::FeatureSet;
 

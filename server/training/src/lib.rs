@@ -1,6 +1,7 @@
 //! Fits and calibrates models.
 
 pub mod calibration;
+pub mod lifecycle;
 pub mod paper;
 pub mod population;
 
