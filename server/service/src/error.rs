@@ -1,0 +1,93 @@
+//! Why a call failed, and the gRPC status that says so.
+
+use std::collections::HashMap;
+use stillme_engine::Refusal;
+use stillme_proto::Malformed;
+use stillme_store::StoreError;
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+const MAX_NAME_BYTES: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("{0}")]
+    Invalid(String),
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    #[error(
+        "the session is not open: it was closed, or idle for too long, or the server restarted"
+    )]
+    UnknownSession,
+    #[error("nothing is stored about the user")]
+    UnknownUser,
+    #[error("the session id belongs to another user")]
+    SessionTaken,
+    #[error(transparent)]
+    Report(#[from] Refusal),
+    #[error("{0}")]
+    Precondition(String),
+    #[error("{0}")]
+    Limit(String),
+    #[error("the server is shutting down")]
+    Draining,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("a background task failed; see the server's log")]
+    Task,
+}
+
+impl Error {
+    /// The status code, and the reason for its `ErrorInfo`.
+    pub(crate) fn class(&self) -> (Code, &'static str) {
+        match self {
+            Error::Invalid(_) | Error::Malformed(_) => (Code::InvalidArgument, "INVALID_REQUEST"),
+            Error::UnknownSession => (Code::NotFound, "UNKNOWN_SESSION"),
+            Error::UnknownUser => (Code::NotFound, "UNKNOWN_USER"),
+            Error::SessionTaken => (Code::AlreadyExists, "SESSION_TAKEN"),
+            Error::Report(_) => (Code::FailedPrecondition, "CHALLENGE_NOT_OPEN"),
+            Error::Precondition(_) => (Code::FailedPrecondition, "NOT_POSSIBLE"),
+            Error::Limit(_) => (Code::ResourceExhausted, "LIMIT_REACHED"),
+            Error::Draining => (Code::Unavailable, "SHUTTING_DOWN"),
+            Error::Store(StoreError::Damaged(_)) => (Code::DataLoss, "RECORD_DAMAGED"),
+            // Callers retry on this code, and every write is safe to repeat.
+            Error::Store(_) => (Code::Unavailable, "STORE_FAILED"),
+            Error::Task => (Code::Internal, "TASK_FAILED"),
+        }
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(_: tokio::task::JoinError) -> Self {
+        Error::Task
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        if let Error::Store(cause) = &error {
+            tracing::error!(%cause, "a call failed in the store");
+        }
+        let (code, reason) = error.class();
+        let details = ErrorDetails::with_error_info(reason, "stillme", HashMap::new());
+        Status::with_error_details(code, error.to_string(), details)
+    }
+}
+
+/// Checks an id or a role.
+pub(crate) fn check_name(field: &str, name: &str) -> Result<()> {
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("{field} must be 1 to {MAX_NAME_BYTES} bytes, not {}", name.len())))
+}
+
+pub(crate) fn check_roles(roles: &[String]) -> Result<()> {
+    const MAX_ROLES: usize = 16;
+    if roles.len() > MAX_ROLES {
+        return Err(Error::Invalid(format!("{} roles; the limit is {MAX_ROLES}", roles.len())));
+    }
+    roles.iter().try_for_each(|role| check_name("a role", role))
+}

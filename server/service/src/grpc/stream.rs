@@ -1,0 +1,149 @@
+//! Answers a stream of batches.
+//!
+//! Batches are judged as the reply stream is polled, so there is no task or queue in between, and a
+//! client that stops reading stops being read.
+
+use super::batch;
+use crate::error::{Error, Result};
+use crate::tenant::Tenant;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::{FuturesOrdered, Stream, StreamExt};
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use stillme_proto::v1::{self, StreamEventsResponse, stream_events_response::Outcome};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::sync::WaitForCancellationFutureOwned;
+use tonic::{Status, Streaming};
+
+/// Replies that may wait for commits before the stream is no longer read.
+const MOST_HELD: usize = 4096;
+/// Events judged before other streams get their turn: a fraction of a millisecond.
+const EVENTS_IN_A_TURN: usize = 4096;
+
+pub(crate) struct Replies {
+    tenant: Arc<Tenant>,
+    /// `None` once nothing more will be read.
+    batches: Option<Streaming<v1::StreamEventsRequest>>,
+    /// What the stream ends with, after the held replies.
+    failure: Option<Status>,
+    /// Replies that wait for a commit, or behind one of their own session that does.
+    held: FuturesOrdered<BoxFuture<'static, StreamEventsResponse>>,
+    held_by_session: HashMap<String, usize>,
+    events_in_turn: usize,
+    draining: Pin<Box<WaitForCancellationFutureOwned>>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Replies {
+    pub(super) fn new(
+        tenant: Arc<Tenant>,
+        batches: Streaming<v1::StreamEventsRequest>,
+        permit: OwnedSemaphorePermit,
+    ) -> Self {
+        Self {
+            draining: Box::pin(tenant.draining.clone().cancelled_owned()),
+            tenant,
+            batches: Some(batches),
+            failure: None,
+            held: FuturesOrdered::new(),
+            held_by_session: HashMap::new(),
+            events_in_turn: 0,
+            _permit: permit,
+        }
+    }
+
+    /// Returns the reply, unless it is held.
+    fn answer(&mut self, mut batch: v1::EventBatch) -> Option<StreamEventsResponse> {
+        self.events_in_turn += batch.events.as_ref().map_or(0, v1::Events::count).max(1);
+        let (result, commit) = match batch::take(&self.tenant, &mut batch) {
+            Ok((session, ingested)) => {
+                let commit = ingested.answer.unsettled.then(|| session.settle(&self.tenant));
+                (Ok(ingested.into()), commit)
+            }
+            Err(error) => (Err(error), None),
+        };
+        if commit.is_none()
+            && (self.held.is_empty() || !self.held_by_session.contains_key(&batch.session_id))
+        {
+            return Some(reply(batch, result));
+        }
+        *self.held_by_session.entry(batch.session_id.clone()).or_default() += 1;
+        self.held.push_back(Box::pin(async move {
+            match commit {
+                Some(commit) => reply(batch, commit.await.and(result)),
+                None => reply(batch, result),
+            }
+        }));
+        None
+    }
+
+    fn release(&mut self, cx: &mut Context<'_>) -> Option<StreamEventsResponse> {
+        let Poll::Ready(Some(reply)) = self.held.poll_next_unpin(cx) else { return None };
+        match self.held_by_session.get_mut(&reply.session_id) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(self.held_by_session.remove(&reply.session_id)),
+        }
+        Some(reply)
+    }
+
+    fn end(&mut self, failure: Option<Status>) {
+        (self.batches, self.failure) = (None, failure);
+    }
+}
+
+impl Stream for Replies {
+    type Item = std::result::Result<StreamEventsResponse, Status>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = &mut *self;
+        loop {
+            if !this.held.is_empty()
+                && let Some(reply) = this.release(cx)
+            {
+                return Poll::Ready(Some(Ok(reply)));
+            }
+            let next = match &mut this.batches {
+                None if this.held.is_empty() => return Poll::Ready(this.failure.take().map(Err)),
+                None => return Poll::Pending,
+                Some(_) if this.held.len() >= MOST_HELD => return Poll::Pending,
+                Some(_) if this.events_in_turn >= EVENTS_IN_A_TURN => {
+                    cx.waker().wake_by_ref();
+                    Poll::Pending
+                }
+                Some(batches) => batches.poll_next_unpin(cx),
+            };
+            match next {
+                Poll::Ready(Some(Ok(request))) => {
+                    if let Some(reply) = this.answer(request.batch.unwrap_or_default()) {
+                        return Poll::Ready(Some(Ok(reply)));
+                    }
+                }
+                Poll::Ready(end) => this.end(end.and_then(std::result::Result::err)),
+                Poll::Pending if this.draining.poll_unpin(cx).is_ready() => {
+                    this.end(Some(Error::Draining.into()))
+                }
+                Poll::Pending => {
+                    this.events_in_turn = 0;
+                    return Poll::Pending;
+                }
+            }
+        }
+    }
+}
+
+fn reply(batch: v1::EventBatch, result: Result<v1::BatchResult>) -> StreamEventsResponse {
+    let outcome = result.map_or_else(
+        |error| {
+            Outcome::Error(v1::BatchError {
+                code: error.class().0.into(),
+                message: error.to_string(),
+            })
+        },
+        Outcome::Result,
+    );
+    let v1::EventBatch { session_id, collector_id, sequence, .. } = batch;
+    StreamEventsResponse { session_id, collector_id, sequence, outcome: Some(outcome) }
+}

@@ -1,0 +1,93 @@
+//! Describes profiles to operators.
+
+use super::draft::Draft;
+use crate::error::Result;
+use crate::grpc::wire_source;
+use crate::tenant::Tenant;
+use stillme_proto::v1::{ProfileStatus, SourceStatus};
+use stillme_store::{SourceRecord, UserKey, UserRecord};
+
+impl Tenant {
+    pub(crate) async fn status(&self, name: &str) -> Result<ProfileStatus> {
+        let record = self.store.user(self.store.user_key(name)).await?;
+        self.describe(
+            &record
+                .unwrap_or_else(|| UserRecord { name: name.to_owned(), ..UserRecord::default() }),
+        )
+    }
+
+    /// A page of statuses, and the key to go on after.
+    pub(crate) async fn statuses(
+        &self,
+        after: Option<UserKey>,
+        size: usize,
+    ) -> Result<(Vec<ProfileStatus>, Option<UserKey>)> {
+        let keys = self.store.user_keys(after, size).await?;
+        let mut statuses = Vec::new();
+        for &key in &keys {
+            statuses.extend(
+                self.store.user(key).await?.map(|record| self.describe(&record)).transpose()?,
+            );
+        }
+        Ok((statuses, keys.last().copied().filter(|_| keys.len() == size)))
+    }
+
+    pub(super) async fn statuses_after(&self, published: &[Draft]) -> Result<Vec<ProfileStatus>> {
+        let mut statuses = Vec::new();
+        for draft in published {
+            // Read afresh: moving profiles to a new population model may have changed it again.
+            let mut status = self.status(&draft.record.name).await?;
+            for (source, problem) in &draft.kept {
+                let kept = status
+                    .sources
+                    .iter_mut()
+                    .filter(|status| status.source() == wire_source(*source));
+                kept.for_each(|status| {
+                    status.problem = format!("the earlier profile stays: {problem}")
+                });
+            }
+            statuses.push(status);
+        }
+        Ok(statuses)
+    }
+
+    fn describe(&self, record: &UserRecord) -> Result<ProfileStatus> {
+        Ok(ProfileStatus {
+            user_id: record.name.clone(),
+            version: record.version,
+            sources: record
+                .sources
+                .iter()
+                .map(|source| self.describe_source(source))
+                .collect::<Result<_>>()?,
+            earlier_versions: record.history.iter().map(|snapshot| snapshot.version).collect(),
+            update_time_ms: record.updated,
+            group: String::new(),
+        })
+    }
+
+    fn describe_source(&self, source: &SourceRecord) -> Result<SourceStatus> {
+        let settings = self.settings.load();
+        let policy = &settings.config.policy;
+        let in_use = settings.produces(source.features);
+        let first = source.profiles.first().filter(|_| in_use).map(|profile| &profile.fitted);
+        let scorer = first.map(|fitted| self.populations.scorer(fitted)).transpose()?;
+        let by_budget = scorer.map(|scorer| scorer.threshold(policy.false_challenges_per_day));
+        let outdated =
+            (!in_use).then(|| "the application's features have changed since".to_owned());
+        Ok(SourceStatus {
+            source: wire_source(source.features.source()).into(),
+            ready: first.is_some(),
+            problem: outdated.or_else(|| source.problem.clone()).unwrap_or_default(),
+            model: source.kind.name().to_owned(),
+            chunks: source.chunks,
+            chunks_needed: settings.bounds(source.features).least as u32,
+            devices: source.profiles.len() as u32,
+            population_version: first.and_then(|fitted| fitted.population()).unwrap_or(0),
+            threshold: by_budget
+                .map_or(0.0, |threshold| policy.threshold.unwrap_or(threshold.value)),
+            holds_budget: policy.threshold.is_none()
+                && by_budget.is_some_and(|threshold| threshold.holds_budget),
+        })
+    }
+}

@@ -1,0 +1,96 @@
+//! Compares the last day's challenges with what the operator asked for.
+
+use super::Metrics;
+use opentelemetry::KeyValue;
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+use stillme_engine::Millis;
+
+const HOUR_MS: Millis = 3_600_000;
+const HOURS_KEPT: usize = 24;
+const WORKING_DAY_MS: f64 = 8.0 * HOUR_MS as f64;
+/// Fewer challenges than this can be chance, or one thief.
+const LEAST_CHALLENGES: u64 = 10;
+const TIMES_THE_BUDGET: f64 = 3.0;
+
+/// The totals at the start of each of the last hours.
+#[derive(Default)]
+pub(crate) struct Alerts(VecDeque<(Millis, Totals)>);
+
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    active_ms: u64,
+    mismatches: u64,
+    answered: u64,
+    unanswered: u64,
+}
+
+#[derive(Debug, PartialEq)]
+struct Findings {
+    rate: f64,
+    over_budget: bool,
+    unanswered: bool,
+}
+
+impl Alerts {
+    pub(crate) fn publish(&mut self, metrics: &Metrics, budget: f32, now: Millis) {
+        let tallies = &metrics.tallies;
+        let totals = Totals {
+            active_ms: tallies.active_ms.load(Relaxed),
+            mismatches: tallies.mismatches.load(Relaxed),
+            answered: tallies.answered.load(Relaxed),
+            unanswered: tallies.unanswered.load(Relaxed),
+        };
+        let findings = self.assess(totals, budget.into(), now);
+        metrics.challenge_rate.record(findings.rate, &[]);
+        metrics.challenge_budget.record(budget.into(), &[]);
+        for (kind, raised) in
+            [("over_budget", findings.over_budget), ("unanswered", findings.unanswered)]
+        {
+            metrics.alert.record(raised.into(), &[KeyValue::new("kind", kind)]);
+        }
+    }
+
+    fn assess(&mut self, totals: Totals, budget: f64, now: Millis) -> Findings {
+        if self.0.back().is_none_or(|(time, _)| now - time >= HOUR_MS) {
+            self.0.push_back((now, totals));
+            self.0.drain(..self.0.len().saturating_sub(HOURS_KEPT + 1));
+        }
+        let then = self.0.front().map_or_else(Totals::default, |(_, totals)| *totals);
+        let (mismatches, unanswered) =
+            (totals.mismatches - then.mismatches, totals.unanswered - then.unanswered);
+        let rate =
+            mismatches as f64 * WORKING_DAY_MS / (totals.active_ms - then.active_ms).max(1) as f64;
+        Findings {
+            rate,
+            over_budget: mismatches >= LEAST_CHALLENGES && rate > TIMES_THE_BUDGET * budget,
+            unanswered: unanswered >= LEAST_CHALLENGES
+                && unanswered > totals.answered - then.answered,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn alerts_rise_with_enough_evidence_and_fall_after_a_day() {
+        let mut alerts = Alerts::default();
+        alerts.assess(Totals::default(), 1.0, 0);
+        let day = WORKING_DAY_MS as u64;
+        let few = Totals { active_ms: day, mismatches: 5, answered: 0, unanswered: 5 };
+        assert_eq!(
+            alerts.assess(few, 1.0, 1),
+            Findings { rate: 5.0, over_budget: false, unanswered: false }
+        );
+        let many = Totals { active_ms: 2 * day, mismatches: 12, answered: 1, unanswered: 11 };
+        assert_eq!(
+            alerts.assess(many, 1.0, 2),
+            Findings { rate: 6.0, over_budget: true, unanswered: true }
+        );
+        assert!(!alerts.assess(many, 4.0, 3).over_budget);
+        let later = (1..=25).map(|hour| alerts.assess(many, 1.0, hour * HOUR_MS)).last().unwrap();
+        assert_eq!(later, Findings { rate: 0.0, over_budget: false, unanswered: false });
+    }
+}

@@ -1,0 +1,100 @@
+//! Everything that the calls of one identity provider share.
+
+use crate::error::Result;
+use crate::profiles::{Populations, Trainer};
+use crate::sessions::Sessions;
+use crate::telemetry::Metrics;
+use crate::{Config, users::Users};
+use arc_swap::ArcSwap;
+use std::sync::Arc;
+use stillme_features::{FeatureSet, Source};
+use stillme_models::ModelKind;
+use stillme_store::Store;
+use stillme_training::population::appetite;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) struct Tenant {
+    pub(crate) settings: ArcSwap<Settings>,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) sessions: Sessions,
+    pub(crate) users: Users,
+    pub(crate) populations: Populations,
+    pub(crate) trainer: Trainer,
+    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) draining: CancellationToken,
+}
+
+impl Tenant {
+    pub(crate) async fn load(
+        config: Config,
+        store: Arc<dyn Store>,
+        trainer: Trainer,
+    ) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            sessions: Sessions::new(&config.limits),
+            users: Users::new(&config.limits),
+            populations: Populations::new(store.populations().await?),
+            settings: ArcSwap::from_pointee(Settings::new(config)),
+            store,
+            trainer,
+            metrics: Metrics::register(),
+            draining: CancellationToken::new(),
+        }))
+    }
+}
+
+/// The configuration in force.
+pub(crate) struct Settings {
+    pub(crate) config: Config,
+    pub(crate) policy_version: u32,
+}
+
+/// How many chunks a profile needs, and how many are kept for it.
+#[derive(Clone, Copy)]
+pub(crate) struct ChunkBounds {
+    pub(crate) least: usize,
+    pub(crate) most: usize,
+}
+
+impl Settings {
+    pub(crate) fn new(config: Config) -> Self {
+        let hash = blake3::hash(&postcard::to_stdvec(&config.policy).unwrap_or_default());
+        Self {
+            policy_version: u32::from_be_bytes(std::array::from_fn(|at| hash.as_bytes()[at])),
+            config,
+        }
+    }
+
+    /// What a new profile of the source is made of, if the source is in use.
+    pub(crate) fn recipe(
+        &self,
+        source: Source,
+        pointer_kind: ModelKind,
+    ) -> Option<(FeatureSet, ModelKind)> {
+        match source {
+            Source::Pointer => Some((self.config.model.features(pointer_kind), pointer_kind)),
+            Source::Typing => Some((FeatureSet::Typing, ModelKind::Default)),
+            Source::Context => {
+                let application = self.config.context.as_ref()?;
+                Some((FeatureSet::Context(application.fingerprint()), ModelKind::Default))
+            }
+        }
+    }
+
+    /// Whether sessions produce rows of these features. Context rows change with the declaration.
+    pub(crate) fn produces(&self, features: FeatureSet) -> bool {
+        features.source() != Source::Context
+            || self
+                .recipe(Source::Context, ModelKind::Default)
+                .is_some_and(|(now, _)| now == features)
+    }
+
+    pub(crate) fn bounds(&self, features: FeatureSet) -> ChunkBounds {
+        if let FeatureSet::Kinematic(_) = features {
+            let model = &self.config.model;
+            return ChunkBounds { least: model.least_chunks(), most: model.most_chunks() };
+        }
+        let appetite = appetite(features);
+        ChunkBounds { least: appetite.least_chunks, most: appetite.most_chunks }
+    }
+}
