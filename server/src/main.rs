@@ -1,1 +1,84 @@
-fn main() {}
+//! The `stillme` command.
+
+mod demo;
+mod enroll;
+mod output;
+mod place;
+mod profiles;
+mod replay;
+mod serve;
+
+use clap::{Parser, Subcommand};
+use output::Output;
+use std::{io, process::ExitCode};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Continuous authentication: is this still the account's owner?
+#[derive(Parser)]
+#[command(name = "stillme", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON instead of tables
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch a simulated takeover being caught, on a temporary server
+    Demo,
+    /// Run the server
+    Serve(serve::Serve),
+    /// Enrol users from DIR/<user>/<recording>
+    Enroll(enroll::Enroll),
+    /// Judge recordings as sessions of a user; nothing is learned or stored
+    Replay(replay::Replay),
+    /// List, inspect, retrain, reset or roll back profiles
+    #[command(subcommand)]
+    Profiles(profiles::Profiles),
+    /// Erase all that is stored about a user
+    Erase(profiles::User),
+    /// Measure accuracy on a public data set
+    #[command(subcommand)]
+    Eval(stillme_eval::Protocol),
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has seen enough, as `head` does.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            output::complain(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Cli { command, json }: Cli) -> anyhow::Result<()> {
+    let output = Output { json };
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Demo => demo::run(output).await,
+            Command::Serve(serve) => serve.run().await,
+            Command::Enroll(enroll) => enroll.run(output).await,
+            Command::Replay(replay) => replay.run(output).await,
+            Command::Profiles(profiles) => profiles.run(output).await,
+            Command::Erase(user) => user.erase(output).await,
+            Command::Eval(protocol) => output.report(&protocol.run()?),
+        }
+    });
+    // Dropping the runtime would wait for work that has missed the drain deadline.
+    runtime.shutdown_background();
+    outcome
+}

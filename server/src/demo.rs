@@ -1,0 +1,119 @@
+//! `stillme demo`: a takeover among simulated people, on the real server and through the SDK.
+
+use crate::output::{self, Output, two_places};
+use crate::{enroll::enrol, place};
+use anyhow::{Context, bail, ensure};
+use std::time::Duration;
+use stillme_client::{ChallengeOutcome, Client, ConnectOptions, Decision, Directive};
+use stillme_client::{PointerEvent, Session, SessionOptions, Settings};
+use stillme_proto::v1;
+use stillme_recordings::simulate::Person;
+use stillme_service::Config;
+
+const PEOPLE: u64 = 12;
+const ENROLMENT_EVENTS: usize = 6_000;
+const STRANGER: u64 = 100;
+const STEP_EVENTS: usize = 100;
+const OWNER_STEPS: usize = 12;
+const MOST_STRANGER_STEPS: usize = 30;
+/// Slow enough to watch.
+const STEP_PAUSE: Duration = Duration::from_millis(150);
+const BAR_WIDTH: usize = 30;
+
+pub async fn run(output: Output) -> anyhow::Result<()> {
+    let dir = tempfile::tempdir()?;
+    let mut config = Config { data_dir: dir.path().into(), ..Config::default() };
+    place::make_private(&mut config);
+    place::with_own_server(config, async |options| Demo { output, events: 0 }.show(&options).await)
+        .await
+}
+
+struct Demo {
+    output: Output,
+    events: usize,
+}
+
+impl Demo {
+    async fn show(&mut self, options: &ConnectOptions) -> anyhow::Result<()> {
+        self.say(&format!("Started a server at {} on a temporary store.", options.url))?;
+        let recording = |seed| {
+            Ok((format!("simulated-{seed}"), Person::new(seed).session(0, ENROLMENT_EVENTS)))
+        };
+        enrol(&options.connect().await?, v1::EnrollRequest::default(), (0..PEOPLE).map(recording))
+            .await?;
+        self.say(&format!(
+            "Enrolled {PEOPLE} simulated people on {ENROLMENT_EVENTS} pointer events each."
+        ))?;
+
+        let client = Client::connect_with(options, Settings::default()).await?;
+        let session = client
+            .open(SessionOptions { simulated: true, ..SessionOptions::new("simulated-0") })
+            .await?;
+        self.say("\nOne of them logs in and works.\n\nevents  score")?;
+        let mut owner = Person::new(0).pointer(1);
+        for _ in 0..OWNER_STEPS {
+            let decision = self.step(&session, "owner", &mut owner).await?;
+            ensure!(decision.directive == Directive::Allow, "the owner was challenged");
+        }
+
+        self.say("\nA simulated stranger takes the mouse.\n")?;
+        let handover = owner.next().context("the simulated owner stopped")?.time_ms;
+        let mut stranger = Person::new(STRANGER).pointer(1).starting_at(handover);
+        for steps in 1..=MOST_STRANGER_STEPS {
+            let decision = self.step(&session, "stranger", &mut stranger).await?;
+            if let Directive::Challenge(challenge) = decision.directive {
+                let (events, reasons) = (steps * STEP_EVENTS, decision.reasons.join(", "));
+                self.say(&format!(
+                    "\nChallenged after {events} of the stranger's events: {reasons}."
+                ))?;
+                self.say("The stranger has no second factor, so the identity provider reports a failure.\n")?;
+                let last =
+                    session.report_challenge(&challenge.id, ChallengeOutcome::Failed).await?;
+                return self.print("stranger", &last);
+            }
+        }
+        bail!("the stranger was not challenged")
+    }
+
+    async fn step(
+        &mut self,
+        session: &Session,
+        who: &str,
+        hand: &mut impl Iterator<Item = PointerEvent>,
+    ) -> anyhow::Result<Decision> {
+        hand.take(STEP_EVENTS).for_each(|event| session.push_pointer(event));
+        self.events += STEP_EVENTS;
+        let decision = session.flush().await?;
+        self.print(who, &decision)?;
+        if !self.output.json {
+            tokio::time::sleep(STEP_PAUSE).await;
+        }
+        Ok(decision)
+    }
+
+    fn print(&self, who: &str, decision: &Decision) -> anyhow::Result<()> {
+        let Decision { score, threshold, .. } = *decision;
+        let (events, directive) = match decision.directive {
+            Directive::Allow => (self.events, "allow"),
+            Directive::Challenge(_) => (self.events, "challenge"),
+            Directive::Terminate => (self.events, "terminate"),
+        };
+        if self.output.json {
+            return output::line(serde_json::json!({
+                "events": events, "who": who, "score": score, "threshold": threshold, "directive": directive,
+            }));
+        }
+        let place = |share: f32| (share * BAR_WIDTH as f32).round() as usize;
+        let cell = |at| match (score, threshold) {
+            (_, Some(threshold)) if at == place(threshold) => '|',
+            (Some(score), _) if at < place(score) => '#',
+            _ => '.',
+        };
+        let bar: String = (0..BAR_WIDTH).map(cell).collect();
+        output::line(format_args!("{events:>6}  {:>5}  {bar}  {directive}", two_places(score)))
+    }
+
+    fn say(&self, text: &str) -> anyhow::Result<()> {
+        if self.output.json { Ok(()) } else { output::line(text) }
+    }
+}
