@@ -1,5 +1,7 @@
 //! The wire carries events exactly, and no message makes the decoder panic.
 
+#![cfg(test)]
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use prost::Message;

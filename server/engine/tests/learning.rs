@@ -1,5 +1,7 @@
 //! Which chunks a notebook lets through.
 
+#![cfg(test)]
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use stillme_engine::*;

@@ -1,5 +1,7 @@
 //! How lessons change a corpus. A row here is one number: who produced it.
 
+#![cfg(test)]
+
 use std::sync::Arc;
 use stillme_engine::{LearningPolicy, Lesson, SourceModel, UserModels, Warrant};
 use stillme_features::{FeatureSet, Samples};
