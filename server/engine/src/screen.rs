@@ -75,10 +75,14 @@ impl Screen {
         raised.fold(Reasons::NONE, |reasons, (reason, _)| reasons | reason)
     }
 
-    /// Starts afresh, after a passed challenge.
+    /// Starts afresh, after a passed challenge. The replay checks keep their place: only more of
+    /// the same replay can make them object.
     pub(crate) fn reset(&mut self) {
+        self.pointer.iter_mut().for_each(|checks| checks.0 = PathCheck::default());
+        self.typing.iter_mut().for_each(|checks| checks.0 = KeyCheck::default());
         self.clock.forgive();
-        *self = Self { clock: std::mem::take(&mut self.clock), ..Self::default() };
+        self.devices = DeviceCheck::default();
+        (self.is_ahead, self.is_concurrent, self.flags) = Default::default();
     }
 }
 

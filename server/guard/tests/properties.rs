@@ -1,7 +1,10 @@
 //! What holds for any input, and for a memory in long use.
 
+#![cfg(test)]
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use rand::{Rng, SeedableRng, rngs::StdRng};
 use stillme_events::{Events, KeyClass, Keystroke, Point, PointerAction, PointerEvent};
 use stillme_guard::replay::{Gestures, ReplayCheck, ReplayMemory, Strokes, Words};
 use stillme_guard::script::{KeyCheck, PathCheck};
@@ -116,4 +119,39 @@ fn a_scaled_display_does_not_change_the_findings() {
         check.shares()
     };
     assert_eq!(shares(1.0), shares(2.0));
+}
+
+/// Clicks the same four buttons in turn, more evenly than people do.
+fn routine(seed: u64, rounds: usize) -> Vec<PointerEvent> {
+    const BUTTONS: [[f32; 2]; 4] = [[100.0, 100.0], [430.0, 180.0], [610.0, 520.0], [220.0, 440.0]];
+    let mut rng = StdRng::seed_from_u64(seed);
+    let mut scatter =
+        |most: f32| rng.random_range(-most..most) / 2.0 + rng.random_range(-most..most) / 2.0;
+    let (mut events, mut time_ms, mut from) = (Vec::new(), 0, Point::default());
+    for [x, y] in BUTTONS.repeat(rounds) {
+        let to = Point { x: x + scatter(12.0), y: y + scatter(12.0) };
+        let via = Point {
+            x: (from.x + to.x) / 2.0 + scatter(50.0),
+            y: (from.y + to.y) / 2.0 + scatter(50.0),
+        };
+        let step_ms = (100.0 * (1.0 + scatter(0.4))) as i64;
+        for (position, action) in
+            [(via, PointerAction::Move), (to, PointerAction::Move), (to, PointerAction::Press)]
+        {
+            time_ms += step_ms;
+            events.push(PointerEvent { time_ms, position: Some(position), action });
+        }
+        from = to;
+    }
+    events
+}
+
+#[test]
+fn routine_work_is_no_replay() {
+    let flagged = |worker: &u64| {
+        let mut memory = ReplayMemory::default();
+        let mut sessions = (0..5).map(|session| routine(10 * worker + session, 200));
+        sessions.any(|events| replay_flags::<Strokes>(&events, 60, &mut memory).contains(&true))
+    };
+    assert_eq!((0..100).filter(flagged).count(), 0);
 }

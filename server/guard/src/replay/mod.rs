@@ -18,6 +18,10 @@ pub use words::Words;
 
 /// Fingerprints, found in their old order, that make a replay.
 const LEAST_MATCHES: u8 = 4;
+/// Routine work can ask for this many more.
+const MOST_ROUTINE: f32 = 12.0;
+/// What is left of the signs of routine after each gesture.
+const ROUTINE_KEPT: f32 = 0.99;
 /// Gestures without a match, after which the earlier matches are forgotten.
 const PATIENCE: u8 = 32;
 
@@ -50,6 +54,8 @@ pub struct ReplayCheck<G> {
     offset: Place,
     matches: u8,
     misses: u8,
+    /// Recent matches that the next match did not bear out.
+    routine: f32,
 }
 
 impl<G: Gestures> ReplayCheck<G> {
@@ -75,38 +81,41 @@ impl<G: Gestures> ReplayCheck<G> {
         Some(Sighting { fingerprints, place })
     }
 
-    /// Routine work matches often, but at scattered places, and those matches cancel each other.
+    /// Routine work matches often, but at scattered places. The more it does, the more matches in
+    /// order it takes to rule out chance.
     fn weigh(&mut self, sighting: &Sighting, remembered: Option<Place>) -> bool {
-        let offset = remembered.map(|place| place.minus(sighting.place));
-        match offset {
-            Some(offset) if self.matches == 0 || offset.is_near(self.offset) => {
-                (self.offset, self.misses) = (offset, 0);
-                self.matches = LEAST_MATCHES.min(self.matches + 1);
-                return self.matches == LEAST_MATCHES;
-            }
-            Some(_) => self.matches -= 1,
-            None if self.misses == PATIENCE => self.matches = 0,
-            None => self.misses += 1,
+        self.routine = (self.routine * ROUTINE_KEPT).clamp(0.01, MOST_ROUTINE);
+        let Some(offset) = remembered.map(|place| place.minus(sighting.place)) else {
+            self.misses = self.misses.saturating_add(1);
+            return false;
+        };
+        if std::mem::take(&mut self.misses) > PATIENCE {
+            self.matches = 0;
         }
-        false
+        if self.matches > 0 && !offset.is_near(self.offset) {
+            self.matches -= 1;
+            self.routine += f32::from(self.matches == 0);
+            return false;
+        }
+        let needed = LEAST_MATCHES + self.routine.round() as u8;
+        (self.offset, self.matches) = (offset, needed.min(self.matches + 1));
+        self.matches == needed
     }
 }
 
 impl Gesture {
     /// `exact` must be the same in a replay. `measures` are in units of their rounding.
     fn new<const N: usize>(exact: u64, measures: [f32; N]) -> Self {
-        let term = |index: usize, cell: i32| mix((index as u64 + 1) << 32 | u64::from(cell as u32));
-        let (mut hash, mut doubt, mut swap) = (mix(exact), -1.0, 0);
-        for (index, measure) in measures.into_iter().enumerate() {
-            let cell = (measure + 0.5f32.copysign(measure)) as i32;
-            let rest = measure - cell as f32;
-            hash ^= term(index, cell);
-            if rest.abs() > doubt {
-                let neighbour = cell.wrapping_add(if rest < 0.0 { -1 } else { 1 });
-                (doubt, swap) = (rest.abs(), term(index, cell) ^ term(index, neighbour));
-            }
-        }
-        Self([hash, hash ^ swap])
+        let cells = measures.map(|measure| (measure + 0.5f32.copysign(measure)) as i32);
+        let rest = |index: usize| measures[index] - cells[index] as f32;
+        // Positive floats order as their bits do, and this way nothing branches.
+        let doubt = |index: usize| u64::from(rest(index).abs().to_bits()) << 32 | index as u64;
+        let doubtful = (0..N).map(doubt).fold(0, u64::max) as u32 as usize;
+        let mut other = cells;
+        other[doubtful] = cells[doubtful].wrapping_add(1 - 2 * i32::from(rest(doubtful) < 0.0));
+        let hash =
+            |cells: [i32; N]| cells.iter().fold(exact, |hash, cell| mix(hash) ^ *cell as u64);
+        Self([mix(hash(cells)), mix(hash(other))])
     }
 }
 

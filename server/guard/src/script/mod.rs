@@ -3,6 +3,7 @@
 //! A person shows each trait now and then. A rule objects when the trait's share of the recent
 //! occasions for it passes a limit.
 
+mod geometry;
 mod keys;
 mod paths;
 mod traits;

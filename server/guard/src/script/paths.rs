@@ -1,7 +1,8 @@
 //! Collects a pointer's steps into blocks, which are examined with vector instructions.
 
 use super::Tally;
-use super::traits::{self, CONTEXT, LEN, PATH_RULES, Steps};
+use super::geometry::{CONTEXT, LEN, Steps};
+use super::traits::{self, PATH_RULES};
 use crate::Alarm;
 use stillme_events::{Point, PointerAction, PointerEvent};
 

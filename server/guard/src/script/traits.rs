@@ -6,96 +6,44 @@
 //!
 //! Loops here have no branches, and are inlined into one function for each instruction set.
 
+use super::geometry::{CONTEXT, Column, HASTY_MS, LEN, Path, Steps, bend, square, sum};
 use super::{Count, Rule};
-use stillme_events::Point;
 
-/// In the order of [`count`].
-pub const PATH_RULES: [Rule; 9] = [
-    Rule { name: "constant", limit: 0.5 },
-    Rule { name: "glide", limit: 0.5 },
-    Rule { name: "sweep", limit: 0.4 },
-    Rule { name: "flick", limit: 0.6 },
-    Rule { name: "ruler", limit: 0.7 },
-    Rule { name: "zigzag", limit: 0.4 },
-    Rule { name: "random_delays", limit: 0.4 },
-    Rule { name: "sampled_curve", limit: 0.4 },
-    Rule { name: "leap", limit: 0.7 },
-];
+/// A macro, because a method that is passed as a value is not reliably inlined.
+macro_rules! rules {
+    ($($name:ident: $limit:literal,)*) => {
+        pub const PATH_RULES: [Rule; [$($limit),*].len()] =
+            [$(Rule { name: stringify!($name), limit: $limit }),*];
 
-/// Steps of the block before, which the longest trait looks back on.
-pub(super) const CONTEXT: usize = 12;
-pub(super) const LEN: usize = CONTEXT + 64;
-
-/// Steps are kept in quarters of a pixel.
-const PIXEL: i16 = 4;
-/// A step that takes this long is a rest.
-const REST_MS: f32 = 250.0;
-/// At 240 Hz and above, a few steps are over before a hand can waver.
-const HASTY_MS: f32 = 4.5;
-
-#[derive(Clone, Debug)]
-pub(super) struct Steps {
-    x: [i16; LEN],
-    y: [i16; LEN],
-    ms: [i16; LEN],
-}
-
-impl Steps {
-    pub(super) const AT_REST: Self = Self { x: [0; LEN], y: [0; LEN], ms: [i16::MAX; LEN] };
-
-    /// Returns whether the pointer moved at all.
-    #[inline]
-    pub(super) fn set(&mut self, index: usize, from: Point, to: Point, ms: i64) -> bool {
-        let narrow = |pixels: f32| (pixels * f32::from(PIXEL)) as i16;
-        let (x, y) = (narrow(to.x - from.x), narrow(to.y - from.y));
-        (self.x[index], self.y[index]) = (x, y);
-        self.ms[index] = ms.clamp(0, i16::MAX.into()) as i16;
-        (x | y) != 0
-    }
-
-    pub(super) fn keep_context(&mut self) {
-        for column in [&mut self.x, &mut self.y, &mut self.ms] {
-            column.copy_within(LEN - CONTEXT.., 0);
+        pub(super) fn count(steps: &Steps) -> [Count; PATH_RULES.len()] {
+            stillme_kernels::vectorised(#[inline(always)] || {
+                let path = Path::new(steps);
+                [$({
+                    let mut count = Count::default();
+                    for i in CONTEXT..LEN {
+                        let Finding { occasion, seen } = path.$name(i);
+                        count.occasions += u32::from(occasion);
+                        count.seen += u32::from(occasion & seen);
+                    }
+                    count
+                }),*]
+            })
         }
-    }
-
-    /// The device's own pixel. On a scaled display it is larger than one, and so is its rounding.
-    #[inline(always)]
-    fn grain(&self) -> f32 {
-        // Zero wraps around, and so is never the least.
-        let size = |part: &i16| part.unsigned_abs().wrapping_sub(1);
-        let least = |parts: &[i16; LEN]| parts.iter().map(size).fold(u16::MAX, u16::min);
-        let (least, pixel) = (f32::from(least(&self.x).min(least(&self.y))) + 1.0, PIXEL.into());
-        if (pixel..=4.0 * pixel).contains(&least) { least } else { pixel }
-    }
+    };
 }
 
-pub(super) fn count(steps: &Steps) -> [Count; PATH_RULES.len()] {
-    stillme_kernels::vectorised(
-        #[inline(always)]
-        || {
-            let path = Path::new(steps);
-            let mut counts = [Count::default(); PATH_RULES.len()];
-            for i in CONTEXT..LEN {
-                let findings = [
-                    path.constant(i),
-                    path.glide(i),
-                    path.sweep(i),
-                    path.flick(i),
-                    path.ruler(i),
-                    path.zigzag(i),
-                    path.random_delays(i),
-                    path.sampled_curve(i),
-                    path.leap(i),
-                ];
-                for (count, Finding { occasion, seen }) in counts.iter_mut().zip(findings) {
-                    count.occasions += u32::from(occasion);
-                    count.seen += u32::from(occasion & seen);
-                }
-            }
-            counts
-        },
-    )
+rules! {
+    constant: 0.5,
+    cruise: 0.4,
+    glide: 0.5,
+    sweep: 0.5,
+    flick: 0.6,
+    coast: 0.2,
+    ruler: 0.7,
+    zigzag: 0.4,
+    random_delays: 0.4,
+    sampled_curve: 0.2,
+    leap: 0.7,
 }
 
 struct Finding {
@@ -103,55 +51,7 @@ struct Finding {
     seen: bool,
 }
 
-type Column = [f32; LEN];
-
-/// Lengths are in the device's pixels. From `speed` on, entry `i` is of steps `i - 2` to `i`.
-struct Path {
-    x: Column,
-    y: Column,
-    ms: Column,
-    /// Pixels for each step.
-    speed: Column,
-    mean_ms: Column,
-    longest_ms: Column,
-    /// The change in the change of the step, along and across the path.
-    surge: Column,
-    sway: Column,
-    /// The same for the velocity, which allows for each step's time.
-    timed_surge: Column,
-    timed_sway: Column,
-}
-
 impl Path {
-    #[inline(always)]
-    fn new(steps: &Steps) -> Self {
-        let zero = [0.0; LEN];
-        let (mut x, mut y, mut ms, mut vx, mut vy) = (zero, zero, zero, zero, zero);
-        let scale = 1.0 / steps.grain();
-        for i in 0..LEN {
-            (x[i], y[i]) = (f32::from(steps.x[i]) * scale, f32::from(steps.y[i]) * scale);
-            ms[i] = f32::from(steps.ms[i]);
-            let rate = 1.0 / ms[i].max(1.0);
-            (vx[i], vy[i]) = (x[i] * rate, y[i] * rate);
-        }
-        let (mut speed, mut mean_ms, mut longest_ms) = (zero, zero, zero);
-        let (mut surge, mut sway, mut timed_surge, mut timed_sway) = (zero, zero, zero, zero);
-        for i in 2..LEN {
-            let (chord_x, chord_y) = (sum::<3>(&x, i), sum::<3>(&y, i));
-            let chord = (chord_x * chord_x + chord_y * chord_y).sqrt() + 1e-3;
-            let (ahead_x, ahead_y) = (chord_x * (1.0 / chord), chord_y * (1.0 / chord));
-            let split = |x: f32, y: f32| (x * ahead_x + y * ahead_y, x * ahead_y - y * ahead_x);
-            let shortest_ms = ms[i].min(ms[i - 1]).min(ms[i - 2]).max(1.0);
-            speed[i] = chord * (1.0 / 3.0);
-            mean_ms[i] = sum::<3>(&ms, i) * (1.0 / 3.0);
-            longest_ms[i] = ms[i].max(ms[i - 1]).max(ms[i - 2]);
-            (surge[i], sway[i]) = split(bend(&x, i), bend(&y, i));
-            (timed_surge[i], timed_sway[i]) =
-                split(bend(&vx, i) * shortest_ms, bend(&vy, i) * shortest_ms);
-        }
-        Self { x, y, ms, speed, mean_ms, longest_ms, surge, sway, timed_surge, timed_sway }
-    }
-
     /// The same step again after the same time, but for rounding on the minor axis.
     #[inline(always)]
     fn constant(&self, i: usize) -> Finding {
@@ -162,28 +62,54 @@ impl Path {
         Finding { occasion: true, seen: same_step & same_time }
     }
 
+    /// One speed over twelve steps. A hand is always speeding up or slowing down.
+    #[inline(always)]
+    fn cruise(&self, i: usize) -> Finding {
+        let [a, b, c] = [self.stride[i], self.stride[i - 4], self.stride[i - 8]];
+        let (least, most) = (a.min(b).min(c), a.max(b).max(c));
+        let even = (least >= 12.0) & (most <= 1.3 * least);
+        Finding { occasion: self.long_moving(i), seen: even & self.unhurried(i) }
+    }
+
     /// Smooth over twelve steps, in which a hand makes a correction. Taking four steps as one
     /// sees through slight jitter.
     #[inline(always)]
     fn glide(&self, i: usize) -> Finding {
-        let bend = |c: &Column| sum::<4>(c, i) - 2.0 * sum::<4>(c, i - 4) + sum::<4>(c, i - 8);
-        let stride = square(sum::<4>(&self.x, i), sum::<4>(&self.y, i)).sqrt();
-        let moving = self.moving(i) & self.moving(i - 3) & self.moving(i - 6) & self.moving(i - 9);
-        let allowed = 3.0 + 0.1 * stride;
-        let smooth = square(bend(&self.x), bend(&self.y)) <= allowed * allowed;
-        Finding { occasion: moving & (stride >= 10.0), seen: smooth & self.unhurried(i) }
+        let allowed = 3.0 + 0.1 * self.stride[i];
+        let smooth =
+            square(bend::<4>(&self.stride_x, i), bend::<4>(&self.stride_y, i)) <= allowed * allowed;
+        Finding {
+            occasion: self.long_moving(i) & (self.stride[i] >= 10.0),
+            seen: smooth & self.unhurried(i),
+        }
     }
 
-    /// Fast and very smooth. People spend most steps starting and homing in.
+    /// Fast, and hardly rougher along the path than across it. People spend most steps starting
+    /// and homing in.
     #[inline(always)]
     fn sweep(&self, i: usize) -> Finding {
-        self.fast_and_smooth(i, 12.0, 0.2)
+        let surge = self.surge[i].abs().max(self.surge[i - 1].abs());
+        let even = surge <= 2.0 * self.noise(i) + 0.1 * self.speed[i];
+        let fast = self.speed[i] >= 12.0;
+        Finding { occasion: self.moving(i) & self.moving(i - 1), seen: fast & even }
     }
 
     /// Very fast and fairly smooth: a curve drawn with a few points.
     #[inline(always)]
     fn flick(&self, i: usize) -> Finding {
-        self.fast_and_smooth(i, 25.0, 0.6)
+        let allowed = 0.6 * self.speed[i];
+        let smooth = square(self.surge[i], self.sway[i]) <= allowed * allowed;
+        Finding { occasion: self.moving(i), seen: (self.speed[i] >= 25.0) & smooth }
+    }
+
+    /// Six steps, each shorter than the last: an easing function.
+    #[inline(always)]
+    fn coast(&self, i: usize) -> Finding {
+        let mut slows = self.unhurried(i);
+        for back in 0..6 {
+            slows &= self.length_squared[i - back] < self.length_squared[i - back - 1];
+        }
+        Finding { occasion: self.moving(i) & self.moving(i - 3) & self.moving(i - 4), seen: slows }
     }
 
     /// Six steps on one line, to the pixel. Lines near an axis are left out: people do draw those.
@@ -215,64 +141,28 @@ impl Path {
     /// Even steps at uneven times: delays drawn apart from the path.
     #[inline(always)]
     fn random_delays(&self, i: usize) -> Finding {
-        self.even_despite_timing(i, &self.surge, &self.sway)
+        let even = self.surge[i].abs() <= 1.5 * self.noise(i) + 2.0;
+        Finding {
+            occasion: self.moving(i) & self.moving(i - 1) & (self.speed[i] >= 8.0),
+            seen: even & self.unevenly_timed(i),
+        }
     }
 
     /// An even velocity at uneven times: a formula evaluated at random moments.
     #[inline(always)]
     fn sampled_curve(&self, i: usize) -> Finding {
-        self.even_despite_timing(i, &self.timed_surge, &self.timed_sway)
+        let allowed = (0.15 * self.speed[i] + 2.0) / self.shortest_ms[i];
+        let even = square(bend::<1>(&self.vx, i), bend::<1>(&self.vy, i)) <= allowed * allowed;
+        Finding {
+            occasion: self.moving(i),
+            seen: (self.speed[i] >= 4.0) & even & self.unevenly_timed(i),
+        }
     }
 
     /// Straight to the target, or along a path in no time.
     #[inline(always)]
     fn leap(&self, i: usize) -> Finding {
         let reach: f32 = if self.mean_ms[i] <= 2.0 { 6.0 } else { 60.0 };
-        Finding { occasion: true, seen: square(self.x[i], self.y[i]) > reach * reach }
+        Finding { occasion: true, seen: self.length_squared[i] > reach * reach }
     }
-
-    #[inline(always)]
-    fn fast_and_smooth(&self, i: usize, least_speed: f32, most_jerk: f32) -> Finding {
-        let allowed = most_jerk * self.speed[i];
-        let smooth = square(self.surge[i], self.sway[i]) <= allowed * allowed;
-        Finding { occasion: self.moving(i), seen: (self.speed[i] >= least_speed) & smooth }
-    }
-
-    /// Even: no rougher along the path than noise and rounding make it across.
-    #[inline(always)]
-    fn even_despite_timing(&self, i: usize, surge: &Column, sway: &Column) -> Finding {
-        let noise = 0.75 * (sway[i].abs() + sway[i - 1].abs()) + 2.0;
-        let uneven_times = bend(&self.ms, i).abs() > 0.2 * (self.mean_ms[i] + 1.0);
-        Finding {
-            occasion: self.moving(i) & self.moving(i - 1) & (self.speed[i] >= 8.0),
-            seen: (surge[i].abs() <= noise) & uneven_times,
-        }
-    }
-
-    #[inline(always)]
-    fn moving(&self, i: usize) -> bool {
-        self.longest_ms[i] < REST_MS
-    }
-
-    #[inline(always)]
-    fn unhurried(&self, i: usize) -> bool {
-        self.mean_ms[i] > HASTY_MS
-    }
-}
-
-/// Of the `N` entries up to `i`.
-#[inline(always)]
-fn sum<const N: usize>(column: &Column, i: usize) -> f32 {
-    (1..N).fold(column[i], |sum, back| sum + column[i - back])
-}
-
-/// The second difference.
-#[inline(always)]
-fn bend(column: &Column, i: usize) -> f32 {
-    column[i] - 2.0 * column[i - 1] + column[i - 2]
-}
-
-#[inline(always)]
-fn square(x: f32, y: f32) -> f32 {
-    x * x + y * y
 }
