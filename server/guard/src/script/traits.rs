@@ -35,15 +35,15 @@ macro_rules! rules {
 rules! {
     constant: 0.5,
     cruise: 0.4,
-    glide: 0.5,
+    glide: 0.55,
     sweep: 0.5,
     flick: 0.6,
     coast: 0.2,
     ruler: 0.7,
     zigzag: 0.4,
-    random_delays: 0.4,
+    random_delays: 0.45,
     sampled_curve: 0.2,
-    leap: 0.7,
+    leap: 0.75,
 }
 
 struct Finding {
@@ -134,7 +134,7 @@ impl Path {
         let turns = self.sway[i] * self.sway[i - 1] < 0.0;
         Finding {
             occasion: self.moving(i) & self.moving(i - 1),
-            seen: turns & (across.abs() > 5.0) & (across.abs() > 0.5 * along.abs()),
+            seen: turns & (across.abs() > 6.0) & (across.abs() > 0.5 * along.abs()),
         }
     }
 
@@ -162,7 +162,7 @@ impl Path {
     /// Straight to the target, or along a path in no time.
     #[inline(always)]
     fn leap(&self, i: usize) -> Finding {
-        let reach: f32 = if self.mean_ms[i] <= 2.0 { 6.0 } else { 60.0 };
+        let reach: f32 = if self.mean_ms[i] <= 2.0 { 8.0 } else { 100.0 };
         Finding { occasion: true, seen: self.length_squared[i] > reach * reach }
     }
 }
