@@ -33,7 +33,7 @@ macro_rules! rules {
 }
 
 rules! {
-    constant: 0.5,
+    constant: 0.7,
     cruise: 0.4,
     glide: 0.55,
     sweep: 0.5,
