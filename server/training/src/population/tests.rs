@@ -1,0 +1,128 @@
+use super::*;
+use rand::{Rng, SeedableRng};
+use std::sync::Arc;
+use stillme_engine::offline;
+use stillme_features::Samples;
+use stillme_models::{Scorer, population::Verifier};
+use stillme_recordings::simulate::Person as Simulated;
+
+const POINTER: FeatureSet = FeatureSet::Distribution;
+
+fn session(person: u64, session: u64, events: usize) -> Samples {
+    let recording = Simulated::new(person).session(session, events);
+    let [pointer, ..] = offline::samples(recording.events(), POINTER, None);
+    pointer
+}
+
+fn members(samples: &[Samples]) -> Vec<Member<'_>> {
+    (0..).zip(samples).map(|(key, samples)| Member { key, samples }).collect()
+}
+
+fn population(features: FeatureSet, members: &[Member<'_>]) -> Arc<Population> {
+    Arc::new(fit_population(features, members, &WindowPolicy::default()).unwrap())
+}
+
+fn verifier(population: &Arc<Population>, member: Member<'_>) -> Verifier {
+    Verifier::new(population.clone(), fit_profile(population, member).unwrap())
+}
+
+fn mean_log_odds(verifier: &Verifier, samples: &Samples) -> f32 {
+    samples.rows().map(|row| verifier.log_odds(&row)).sum::<f32>() / samples.len() as f32
+}
+
+/// Asserts that the owner's next session is accepted, and most never-enrolled strangers are not.
+fn assert_knows(verifier: &Verifier, owner: u64, least_rejected: usize) {
+    let own = mean_log_odds(verifier, &session(owner, 1, 1500));
+    let strangers: Vec<f32> =
+        (100..110).map(|stranger| mean_log_odds(verifier, &session(stranger, 1, 1500))).collect();
+    let rejected = strangers.iter().filter(|score| **score < 0.0).count();
+    assert!(own > 0.0 && rejected >= least_rejected, "owner {own}, strangers {strangers:?}");
+    assert!(strangers.iter().all(|stranger| *stranger < own), "owner {own}, strangers {strangers:?}");
+}
+
+#[test]
+fn members_and_latecomers_are_told_from_strangers() {
+    let samples: Vec<Samples> = (0..13).map(|person| session(person, 0, 3000)).collect();
+    let everybody = members(&samples);
+    let population = population(POINTER, &everybody[..12]);
+    assert!(population.comparer.embedding.is_none());
+    for person in [0, 12] {
+        assert_knows(&verifier(&population, everybody[person]), person as u64, 5);
+    }
+}
+
+#[test]
+fn long_enrolments_train_an_embedding_that_knows_its_members() {
+    let samples: Vec<Samples> = (0..5).map(|person| session(person, 0, 40_000)).collect();
+    let members = members(&samples);
+    let mut population = Arc::unwrap_or_clone(population(POINTER, &members));
+    (population.comparer.blend.direction, population.comparer.blend.nearness) = (0.0, 0.0);
+    let verifier = verifier(&Arc::new(population), members[0]);
+    let scores: Vec<f32> =
+        (0..5).map(|person| mean_log_odds(&verifier, &session(person, 1, 1500))).collect();
+    assert!(scores[1..].iter().all(|other| other + 3.0 < scores[0]), "{scores:?}");
+}
+
+#[test]
+fn the_very_first_user_is_scored_with_a_cautious_threshold() {
+    let samples = [session(0, 0, 3000)];
+    let members = members(&samples);
+    let verifier = verifier(&population(POINTER, &members), members[0]);
+    assert_knows(&verifier, 0, 5);
+    let threshold = verifier.threshold(1.0);
+    assert!(!threshold.holds_budget && threshold.value < 0.25, "{threshold:?}");
+}
+
+#[test]
+fn neither_the_order_nor_the_keys_of_members_matter() {
+    let samples: Vec<Samples> = (0..3).map(|person| session(person, 0, 3000)).collect();
+    let judged = |members: &[Member<'_>], owner: usize| {
+        let verifier = verifier(&population(POINTER, members), members[owner]);
+        (mean_log_odds(&verifier, &samples[1]), verifier.threshold(1.0))
+    };
+    let mut renamed = members(&samples);
+    renamed.reverse();
+    renamed.iter_mut().for_each(|member| member.key = !member.key);
+    assert_eq!(judged(&members(&samples), 0), judged(&renamed, 2));
+}
+
+#[test]
+fn short_rows_with_constant_columns_and_unequal_units_are_fitted() {
+    let rng = &mut rand_chacha::ChaCha8Rng::seed_from_u64(0);
+    let mut rows = |person: u8| {
+        let (mut samples, own) = (Samples::default(), f32::from(person));
+        for _ in 0..8 {
+            let [a, b]: [f32; 2] = rng.random();
+            samples.push(&[7.0, 0.0, (own + a) * 1000.0, own % 2.0 + b, own % 3.0]);
+        }
+        samples
+    };
+    let samples: Vec<Samples> = (0..6).map(&mut rows).collect();
+    let members = members(&samples);
+    let verifier = verifier(&population(FeatureSet::Typing, &members), members[1]);
+    assert!(mean_log_odds(&verifier, &rows(1)) > 0.0 && mean_log_odds(&verifier, &rows(4)) < 0.0);
+    assert!(verifier.log_odds(&[f32::MAX; 5]).is_finite());
+    assert_eq!(verifier.log_odds(&[1.0]), 0.0);
+}
+
+#[test]
+fn identical_rows_give_finite_scores_and_unusable_ones_are_refused() {
+    let repeated = |row: &[f32], count| {
+        let mut samples = Samples::default();
+        (0..count).for_each(|_| samples.push(row));
+        samples
+    };
+    let same = [repeated(&[1.0, 2.0], 5), repeated(&[1.0, 2.0], 5)];
+    let verifier = verifier(&population(FeatureSet::Typing, &members(&same)), members(&same)[0]);
+    assert!(verifier.log_odds(&[1.0, 2.0]).is_finite() && verifier.threshold(1.0).value >= 0.0);
+
+    let fault = |features, samples: &[Samples]| {
+        fit_population(features, &members(samples), &WindowPolicy::default()).unwrap_err()
+    };
+    let too_little = |have| Unfit::TooLittleData { have, need: 3 };
+    assert_eq!(fault(FeatureSet::Typing, &[]), too_little(0));
+    assert_eq!(fault(FeatureSet::Typing, &[repeated(&[1.0], 2)]), too_little(2));
+    let unequal = [repeated(&[1.0], 5), repeated(&[1.0, 2.0], 5)];
+    assert!(matches!(fault(FeatureSet::Typing, &unequal), Unfit::Degenerate(_)));
+    assert!(matches!(fault(POINTER, &same), Unfit::Degenerate(_)));
+}
