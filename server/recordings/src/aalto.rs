@@ -14,12 +14,15 @@ const RELEASE: &str = "RELEASE_TIME";
 const KEY_CODE: &str = "KEYCODE";
 pub(crate) const COLUMNS: [&str; 4] = [SECTION, PRESS, RELEASE, KEY_CODE];
 
+const MOST_KEYS_PER_MS: f64 = 1.0;
+
 pub(crate) fn read(mut table: Table) -> Result<Recording, ReadError> {
     let columns = Columns::find(&table)?;
     let mut keys = Vec::new();
     while let Some(row) = table.next_row()? {
         keys.push(columns.keystroke(&row)?);
     }
+    table.check_pace(keys.iter().map(|key| key.press_ms), MOST_KEYS_PER_MS)?;
     Ok(Recording { keys, ..Recording::default() })
 }
 

@@ -41,6 +41,10 @@ pub enum Fault {
     /// `value` is quoted and escaped, or says why it is not shown.
     #[error("column {column:?}: {value} {problem}")]
     Cell { column: String, value: String, problem: String },
+    #[error(
+        "{events} events within {span_ms} ms; are the times seconds? This layout has milliseconds"
+    )]
+    Seconds { events: usize, span_ms: i64 },
     #[error("{0}")]
     Syntax(String),
     #[error("{0}; the layout is DIR/<user>/<recording>")]

@@ -189,7 +189,7 @@ const KINDS: [(&str, Kind); 3] =
     [("pointer", Kind::Pointer), ("key", Kind::Key), ("app", Kind::App)];
 
 fn named<T: Copy>(field: &str, name: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    crate::table::choose(name, choices)
+    crate::table::choose(name.trim(), choices)
         .map_err(|problem| format!("{field} {} {problem}", quote(name)))
 }
 

@@ -11,6 +11,8 @@ pub(crate) const COLUMNS: [&str; 6] = [RECORD_TIME, CLIENT_TIME, "button", "stat
 
 /// Balabit's mark for a position that the remote desktop did not know.
 const UNKNOWN: f32 = 65535.0;
+/// The fastest mice report eight times in a millisecond.
+const MOST_EVENTS_PER_MS: f64 = 10.0;
 
 pub(crate) fn read(mut table: Table) -> Result<Recording, ReadError> {
     // Only Balabit has the second clock, and only Balabit counts in seconds.
@@ -30,6 +32,9 @@ pub(crate) fn read(mut table: Table) -> Result<Recording, ReadError> {
                 .filter(|at| at.x != UNKNOWN && at.y != UNKNOWN),
         };
         pointer.push(PointerEvent { time_ms, position, action });
+    }
+    if !table.has_column(RECORD_TIME) {
+        table.check_pace(pointer.iter().map(|event| event.time_ms), MOST_EVENTS_PER_MS)?;
     }
     Ok(Recording { pointer, ..Recording::default() })
 }

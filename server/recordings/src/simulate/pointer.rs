@@ -9,7 +9,7 @@ use super::chance::{Chance, Habits};
 
 const SCREEN: Point = Point { x: 1920.0, y: 1080.0 };
 /// Rests are as long as it takes to average 30 events a second.
-const MS_PER_EVENT: f32 = 1000.0 / 30.0;
+const MS_PER_EVENT: f64 = 1000.0 / 30.0;
 
 /// One session's endless pointer events.
 #[derive(Clone, Debug)]
@@ -18,6 +18,8 @@ pub struct PointerStream {
     chance: Chance,
     start_ms: i64,
     clock_ms: f64,
+    /// In all gestures so far.
+    events: u64,
     at: Point,
     /// The rest of the present gesture.
     waiting: VecDeque<PointerEvent>,
@@ -53,11 +55,11 @@ struct Hand {
 
 impl PointerStream {
     pub(super) fn new(mut habits: Habits) -> Self {
-        let sampling_ms = habits.scaled(8.0, 22.0);
+        let sampling_ms = habits.scaled(7.0, 18.0);
         let hand = Hand {
             sampling_ms,
             reach: habits.scaled(90.0, 650.0),
-            stroke_ms: sampling_ms * habits.scaled(12.0, 30.0),
+            stroke_ms: sampling_ms * habits.scaled(14.0, 32.0),
             click_hold_ms: habits.scaled(45.0, 210.0),
             aim_ms: habits.scaled(25.0, 260.0),
             skew: habits.scaled(0.55, 1.35),
@@ -75,7 +77,7 @@ impl PointerStream {
         };
         let mut chance = habits.into_chance();
         let at = Point { x: chance.between(0.0, SCREEN.x), y: chance.between(0.0, SCREEN.y) };
-        Self { hand, chance, start_ms: 0, clock_ms: 0.0, at, waiting: VecDeque::new() }
+        Self { hand, chance, start_ms: 0, clock_ms: 0.0, events: 0, at, waiting: VecDeque::new() }
     }
 
     /// Shifts the events that follow, as if the session had begun at `time_ms`.
@@ -84,7 +86,6 @@ impl PointerStream {
     }
 
     fn gesture(&mut self) {
-        let began_ms = self.clock_ms;
         self.point();
         if self.chance.happens(self.hand.scrolls) {
             self.scroll();
@@ -93,7 +94,8 @@ impl PointerStream {
         } else if self.chance.happens(0.85) {
             self.click();
         }
-        let spare_ms = self.waiting.len() as f32 * MS_PER_EVENT - (self.clock_ms - began_ms) as f32;
+        self.events += self.waiting.len() as u64;
+        let spare_ms = (self.events as f64 * MS_PER_EVENT - self.clock_ms) as f32;
         let is_distracted = self.chance.happens(0.03);
         self.wait(spare_ms.max(0.0) * if is_distracted { 5.0 } else { 0.7 }, 0.5);
         self.wait(self.hand.linger_ms, 0.2);

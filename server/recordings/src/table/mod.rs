@@ -132,6 +132,21 @@ impl Table {
         Ok(None)
     }
 
+    /// Refuses times that come faster than `most_per_ms` on average, as seconds taken for
+    /// milliseconds do. A clock that stands still is no sign of that.
+    pub(crate) fn check_pace(
+        &self,
+        times: impl ExactSizeIterator<Item = i64> + Clone,
+        most_per_ms: f64,
+    ) -> Result<(), ReadError> {
+        let events = times.len();
+        let span_ms = times.clone().max().zip(times.min()).map_or(0, |(last, first)| last - first);
+        if events >= 30 && span_ms > 0 && events as f64 > most_per_ms * span_ms as f64 {
+            return Err(ReadError::new(&self.path, Fault::Seconds { events, span_ms }));
+        }
+        Ok(())
+    }
+
     fn advance(&mut self) -> Result<bool, ReadError> {
         let read = self.reader.read_record(&mut self.record);
         read.map_err(|error| self.error(Fault::Syntax(error.to_string())))
