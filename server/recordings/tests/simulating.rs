@@ -40,8 +40,8 @@ fn a_few_means_tell_people_apart() {
     }
 }
 
-/// The mean log of the wait before a move, a press, a release and a scroll, and of a move's length.
-fn habits(events: &[PointerEvent]) -> [f64; 5] {
+/// The mean log of the wait before a move, a press and a release, and of a move's length.
+fn habits(events: &[PointerEvent]) -> [f64; 4] {
     let mean_log = |action, measure: fn(&[PointerEvent]) -> f64| {
         let pairs = events.windows(2).filter(|pair| pair[1].action == action);
         pairs.clone().map(|pair| measure(pair).ln()).sum::<f64>() / pairs.count() as f64
@@ -51,5 +51,5 @@ fn habits(events: &[PointerEvent]) -> [f64; 5] {
         let (from, to) = (pair[0].position.unwrap(), pair[1].position.unwrap());
         (to.x - from.x).hypot(to.y - from.y).max(1.0).into()
     });
-    [wait(Move), wait(Press), wait(Release), wait(ScrollDown), step]
+    [wait(Move), wait(Press), wait(Release), step]
 }

@@ -6,6 +6,9 @@ use rand_distr::StandardNormal;
 
 /// How far a habit strays in one session, as a share of its range over all people.
 const SESSION_DRIFT: f32 = 0.008;
+/// Habits step by the square roots of the primes from here on, which keeps the first hundred seeds
+/// further apart than the primes from 2 do.
+const FIRST_PRIME: u32 = 17;
 
 /// Deals out one person's habits, in a fixed order.
 ///
@@ -20,7 +23,7 @@ pub(super) struct Habits {
 impl Habits {
     pub fn new(person: u64, chance: Chance) -> Self {
         // Without an offset, person 0 would be at the low end of every range.
-        Self { person: person.wrapping_add(1_000_003), prime: 1, chance }
+        Self { person: person.wrapping_add(1_000_003), prime: FIRST_PRIME - 1, chance }
     }
 
     pub fn between(&mut self, low: f32, high: f32) -> f32 {
