@@ -1,6 +1,6 @@
 // stillme's browser collector. Apache-2.0. The API is described in collector.d.ts.
-/** @import { Collector, Directive, Options } from "./collector.js" */
-/** @import { AppEvent, Batch, Outbox, Stroke } from "./wire.js" */
+/** @import { Collector, Options } from "./collector.js" */
+/** @import { AppEvent, Batch, Events, Stroke } from "./wire.js" */
 
 const BATCH_MS = 2000;
 const POLL_MS = 15000;
@@ -53,7 +53,7 @@ function record(signal) {
 
   /** @param {Event} event */
   function allowed(event) {
-    const path = event.composedPath().filter((node) => node instanceof Element);
+    const path = elements(event);
     for (const node of path) if (node.matches("[type=password]")) secrets.add(node);
     return event.isTrusted && !path.some((node) => secrets.has(node) || node.matches(SECRET));
   }
@@ -65,12 +65,21 @@ function record(signal) {
   }
 
   /** @type {Collector["track"]} */
-  function track({ item = "", action, target = "", value }) {
-    const fits = [item, action, target].every((text) => new Blob([text]).size <= 128);
-    if (!action || !fits) return console.warn("stillme: no action, or a text over 128 bytes");
-    if (signal.aborted) return;
-    value = Number.isFinite(value) ? value : undefined;
-    app.push({ time_ms: clock(), item: `${item}`, action, target, value });
+  function track({ action = "", item = "", target = "", value }) {
+    [action, item, target] = [action, item, target].map(String);
+    const unfit = (/** @type {string} */ text) =>
+      new Blob([text]).size > 128 || /\p{Cs}/u.test(text);
+    if (!action || [action, item, target].some(unfit)) {
+      console.warn("stillme: an event needs an action, and valid texts of at most 128 bytes");
+    } else if (!signal.aborted) {
+      app.push({
+        time_ms: clock(),
+        item,
+        action,
+        target,
+        ...(Number.isFinite(value) && { value }),
+      });
+    }
   }
 
   listen(signal, ["pointermove", "pointerdown", "pointerup"], (event) => {
@@ -83,13 +92,11 @@ function record(signal) {
     }
     const merged = event.getCoalescedEvents?.();
     const moves = merged?.length ? merged : [event];
-    moves.forEach((move, index) => {
-      // One a millisecond keeps the fastest mice under the server's rate limit.
-      const next = moves[index + 1];
-      if (!next || clock(next.timeStamp) !== clock(move.timeStamp)) {
-        point(move, event.buttons ? 2 : 1);
-      }
-    });
+    // About one a millisecond keeps the fastest mice under the server's rate limit.
+    const stride = Math.ceil(moves.length / (Math.abs(event.timeStamp - moves[0].timeStamp) + 8));
+    for (let index = (moves.length - 1) % stride; index < moves.length; index += stride) {
+      point(moves[index], event.buttons ? 2 : 1);
+    }
   });
   listen(signal, ["wheel"], (event) => {
     if (allowed(event) && event.deltaY) point(event, event.deltaY < 0 ? 7 : 8);
@@ -97,10 +104,8 @@ function record(signal) {
   listen(signal, ["focusin"], allowed);
   listen(signal, ["keydown"], (event) => {
     // Only fields that can be seen: a closed shadow root may hide a password.
-    const [field] = event.composedPath();
-    const editable = field instanceof Element && field.matches(":read-write");
-    if (!editable || !allowed(event) || event.repeat || !event.code) return;
-    if (event.isComposing || event.keyCode === 229) return;
+    if (!elements(event)[0]?.matches(":read-write") || !allowed(event)) return;
+    if (event.repeat || !event.code || event.isComposing || event.keyCode === 229) return;
     const kind = KEY_CLASSES.findIndex((pattern) => pattern.test(event.key)) + 1;
     const stroke = { kind, press: clock(event.timeStamp), hold: -1, soft: touching };
     strokes.push(stroke);
@@ -112,7 +117,7 @@ function record(signal) {
     held.delete(event.code);
   });
   listen(signal, ["click"], (event) => {
-    const path = event.composedPath().filter((node) => node instanceof Element);
+    const path = elements(event);
     const [action, item, target, value] = ["action", "item", "target", "value"].map(
       (name) =>
         path.map((node) => node.getAttribute(`data-stillme-${name}`)).find(Boolean) ?? undefined,
@@ -120,7 +125,7 @@ function record(signal) {
     if (action && allowed(event)) track({ action, item, target, value: Number(value) });
   });
 
-  /** @param {boolean} [last] Do not wait for held keys. @returns {Batch | undefined} */
+  /** @param {boolean} [last] Do not wait for held keys. @returns {Events | undefined} */
   function cut(last) {
     const waiting = strokes.findIndex((key) => key.hold < 0 && clock() - key.press < BATCH_MS);
     const keys = strokes.splice(0, last || waiting < 0 ? strokes.length : waiting);
@@ -128,7 +133,12 @@ function record(signal) {
     if (!moves.length && !keys.length && !app.length) return;
     const [actions, times, xs, ys] = [0, 1, 2, 3].map((index) => moves.map((row) => row[index]));
     return {
-      pointer: { actions, time_deltas_ms: deltas(times), x_deltas: deltas(xs), y_deltas: deltas(ys) },
+      pointer: {
+        actions,
+        time_deltas_ms: deltas(times),
+        x_deltas: deltas(xs),
+        y_deltas: deltas(ys),
+      },
       keys: {
         classes: keys.map((key) => key.kind),
         press_deltas_ms: deltas(keys.map((key) => key.press)),
@@ -143,80 +153,82 @@ function record(signal) {
 
 /**
  * Posts batches in order until each is answered.
- * @param {Options} options @param {(last?: boolean) => Batch | undefined} cut
+ * @param {Options} options
+ * @param {(last?: boolean) => Events | undefined} cut
  * @param {AbortSignal} signal
  */
 function deliver({ tokenUrl, tokenHeaders, eventsUrl }, cut, signal) {
-  const device = Number(stored("localStorage", "device")) || randomId();
-  stored("localStorage", "device", `${device}`);
-  let outbox = inherit();
-  /** @type {Directive} */
+  /** @type {Batch[]} */
+  let queue = [];
+  let tab = inherit();
+  let token = "";
+  let needsToken = true;
   let directive = "allow";
   let busy = false;
   let failures = 0;
   let sentAt = -Infinity;
+  if (!stored("localStorage", "device")) stored("localStorage", "device", `${randomId()}`);
 
   /** @param {boolean} [last] */
   function enqueue(last) {
-    for (let batch = cut(last); batch; batch = cut(last)) {
-      outbox.batches.push({ sequence: ++outbox.sequence, ...batch });
+    for (let events = cut(last); events; events = cut(last)) {
+      queue.push({ sequence: ++tab.sequence, ...events });
     }
-    outbox.batches = outbox.batches.slice(-MOST_BATCHES);
+    queue = queue.slice(-MOST_BATCHES);
   }
 
-  /** The oldest batches that fit one request. */
-  function request() {
+  /** Moves as many batches as fit into a request's body. @param {Batch[]} waiting */
+  function pack(waiting) {
     let bytes = 0;
-    const batches = outbox.batches.slice(0, 64).filter((batch, index) => {
+    const fitting = waiting.filter((batch) => {
       bytes += JSON.stringify(batch).length;
-      const inTurn = !outbox.inherited || (batch.sequence ?? 0) <= outbox.inherited;
-      return inTurn && (!index || bytes < MOST_BYTES);
+      return bytes < MOST_BYTES;
     });
-    const body = { token: outbox.token, collector_id: outbox.id, device_id: device, batches };
-    return { body: JSON.stringify(body), last: batches.at(-1)?.sequence ?? 0 };
+    const batches = waiting.splice(0, Math.min(fitting.length || 1, 64));
+    const device_id = Number(stored("localStorage", "device")) || 0;
+    return JSON.stringify({ token, collector_id: tab.id, device_id, batches });
   }
 
   async function exchange() {
-    const box = outbox;
-    /** Forgets the batches up to this one. @param {number} last */
-    const settle = (last) => {
-      box.batches = box.batches.filter((batch) => (batch.sequence ?? 0) > last);
-    };
-    // An earlier page's events travel on its token alone: somebody else may have logged in since.
-    if (box.inherited && !((box.batches[0]?.sequence ?? Infinity) <= box.inherited)) {
-      box.inherited = 0;
-      box.token = "";
+    // An earlier page's events keep its token: somebody else may have logged in since.
+    for (const { unsent } = tab; unsent.length; unsent.shift()) {
+      const { status } = await post(eventsUrl, { body: unsent[0] });
+      if (status === 429 || status >= 500) throw status;
     }
-    if (!box.token) {
+    if (needsToken) {
       const reply = await post(tokenUrl, { headers: await tokenHeaders?.() });
-      box.token = reply.ok && (await reply.json()).token;
-      if (!box.token) throw new Error(`no token: ${reply.status}`);
+      // Nobody is logged in, so these events are no session's.
+      if (reply.status === 401 || reply.status === 403) queue = [];
+      if (!reply.ok) throw reply.status;
+      ({ token } = await reply.json());
+      needsToken = false;
     }
-    signal.throwIfAborted();
-    const { body, last } = request();
-    const reply = await post(eventsUrl, { body, credentials: "omit" });
-    if (reply.status === 401 || reply.status === 404) {
-      settle(box.inherited);
-      box.token = "";
+    const rest = [...queue];
+    const body = pack(rest);
+    const next = rest[0]?.sequence ?? tab.sequence + 1;
+    const reply = await post(eventsUrl, { body });
+    needsToken ||= reply.status === 401 || reply.status === 404;
+    if ([200, 400, 413].includes(reply.status)) {
+      queue = queue.filter((batch) => batch.sequence >= next);
     }
-    if (reply.ok || reply.status === 400 || reply.status === 413) settle(last);
-    if (!reply.ok) throw new Error(`${reply.status} ${await reply.text()}`);
+    if (!reply.ok) throw await reply.text();
     const answer = await reply.json();
-    box.token = answer.token ?? box.token;
-    if (box.inherited || signal.aborted || answer.directive === directive) return;
+    token = answer.token ?? token;
+    needsToken ||= answer.directive === "terminate";
+    if (answer.directive === directive) return;
     directive = answer.directive;
     dispatchEvent(new CustomEvent("stillme", { detail: { directive } }));
   }
 
   async function tick() {
     enqueue();
-    const idle = !outbox.batches.length;
+    const idle = !queue.length;
     const pause = failures ? Math.min(500 * 2 ** failures, 30000) : idle ? POLL_MS : 0;
     if (busy || (idle && document.hidden) || performance.now() - sentAt < pause) return;
     busy = true;
     try {
       do await exchange();
-      while (outbox.batches.length || outbox.inherited);
+      while (queue.length);
       failures = 0;
     } catch (error) {
       if (++failures === 3) console.warn("stillme: cannot deliver events:", error);
@@ -225,33 +237,46 @@ function deliver({ tokenUrl, tokenHeaders, eventsUrl }, cut, signal) {
     busy = false;
   }
 
-  // A beacon gets no answer, so its batches stay queued. The server counts each once.
-  listen(signal, ["visibilitychange", "pagehide"], (event) => {
-    const leaving = event.type === "pagehide";
-    if (!leaving && !document.hidden) return;
+  /** @param {string} url @param {RequestInit} init */
+  function post(url, init) {
+    signal.throwIfAborted();
+    return fetch(url, {
+      method: "POST",
+      referrerPolicy: "origin",
+      signal: AbortSignal.timeout(10000),
+      ...init,
+    });
+  }
+
+  // A beacon gets no answer, so its batches are sent again. The server counts each once.
+  listen(signal, ["visibilitychange", "pagehide"], ({ type }) => {
+    if (type !== "pagehide" && !document.hidden) return;
     enqueue(true);
-    if (outbox.token && outbox.batches.length) navigator.sendBeacon(eventsUrl, request().body);
-    if (leaving) stored("sessionStorage", "outbox", JSON.stringify(outbox));
+    const unsent = [...tab.unsent];
+    for (const rest = [...queue]; token && rest.length; ) unsent.push(pack(rest));
+    if (unsent.length) navigator.sendBeacon(eventsUrl, unsent[0]);
+    if (type === "pagehide") stored("sessionStorage", "tab", JSON.stringify({ ...tab, unsent }));
   });
-  listen(signal, ["pageshow"], (event) => {
-    if (event.persisted) outbox = inherit();
-  });
-  listen(signal, ["online"], () => {
-    failures = 0;
+  listen(signal, ["pageshow", "focus", "online"], (event) => {
+    if (event.persisted) [tab, queue] = [inherit(), []];
+    if (event.type === "online") failures = 0;
+    // The session may have changed while the user was elsewhere.
+    else if (event.persisted || (event.type === "focus" && event.target === window))
+      needsToken = true;
   });
   const timer = setInterval(tick, BATCH_MS);
   signal.addEventListener("abort", () => clearInterval(timer));
   tick();
 }
 
-/** Takes over from the tab's last page, leaving nothing for a duplicated tab. @returns {Outbox} */
+/**
+ * Takes over from the tab's last page, and leaves nothing for a duplicated tab to copy.
+ * @returns {{ id: number, sequence: number, unsent: string[] }}
+ */
 function inherit() {
-  const fresh = { id: randomId(), sequence: 0, token: "", batches: [] };
-  const outbox = JSON.parse(stored("sessionStorage", "outbox") || "null") ?? fresh;
-  stored("sessionStorage", "outbox", "");
-  if (!outbox.token) outbox.batches = [];
-  else if (outbox.inherited) outbox.batches = outbox.batches.filter((/** @type {Batch} */ batch) => (batch.sequence ?? 0) <= outbox.inherited);
-  return { ...outbox, inherited: outbox.sequence, token: outbox.sequence ? outbox.token : "" };
+  const left = stored("sessionStorage", "tab");
+  stored("sessionStorage", "tab", "");
+  return left ? JSON.parse(left) : { id: randomId(), sequence: 0, unsent: [] };
 }
 
 /** @param {"localStorage" | "sessionStorage"} area @param {string} name @param {string} [value] */
@@ -268,13 +293,13 @@ function stored(area, name, value) {
 
 /** @param {AbortSignal} signal @param {string[]} types @param {(event: any) => unknown} handler */
 function listen(signal, types, handler) {
-  for (const type of types) addEventListener(type, handler, { capture: true, passive: true, signal });
+  for (const type of types)
+    addEventListener(type, handler, { capture: true, passive: true, signal });
 }
 
-/** @param {string} url @param {RequestInit} init */
-function post(url, init) {
-  const signal = AbortSignal.timeout(10000);
-  return fetch(url, { method: "POST", referrerPolicy: "origin", signal, ...init });
+/** @param {Event} event */
+function elements(event) {
+  return event.composedPath().filter((node) => node instanceof Element);
 }
 
 /** Unlike `timeStamp`, this goes on from page to page. */

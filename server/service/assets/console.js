@@ -233,7 +233,10 @@ function profileRows({ user, group, version, sources }) {
   if (!sources.length) return [owner];
   return sources.map((source) => {
     const { chunks, chunks_needed: needed } = source;
-    const bar = element("progress", { max: needed || 1, value: source.ready ? needed || 1 : chunks });
+    const bar = element("progress", {
+      max: needed || 1,
+      value: source.ready ? needed || 1 : chunks,
+    });
     const words = source.ready ? `ready, ${chunks} chunks` : `${chunks} of ${needed} chunks`;
     return [
       ...owner,
@@ -241,7 +244,9 @@ function profileRows({ user, group, version, sources }) {
       element("span", {}, bar, ` ${words}`, source.problem ? `: ${source.problem}` : ""),
       source.model || "–",
       `${source.devices}`,
-      source.ready ? decimal(source.threshold) + (source.holds_budget ? "" : " (over budget)") : "–",
+      source.ready
+        ? decimal(source.threshold) + (source.holds_budget ? "" : " (over budget)")
+        : "–",
     ];
   });
 }
@@ -250,7 +255,10 @@ function profileRows({ user, group, version, sources }) {
 function fill(id, whenEmpty, rows) {
   const cells = rows.map((row) => row.map((cell) => element("td", {}, cell)));
   if (!rows.length) cells.push([element("td", { className: "quiet", colSpan: 8 }, whenEmpty)]);
-  replace(id, cells.map((row) => element("tr", {}, ...row)));
+  replace(
+    id,
+    cells.map((row) => element("tr", {}, ...row)),
+  );
 }
 
 /** Leaves equal nodes in place, so that focus and selections last. @param {string} id @param {(Node | string)[]} nodes */

@@ -65,7 +65,9 @@ function show({ state, directive, events, score, threshold, reasons, history, ch
   byId("verdict").textContent = directive;
   byId("score-words").textContent =
     reasons.join(", ") ||
-    (score == null ? "Keep popping: no score yet." : `A challenge comes below ${decimal(threshold)}.`);
+    (score == null
+      ? "Keep popping: no score yet."
+      : `A challenge comes below ${decimal(threshold)}.`);
   byId("chart").replaceChildren(chart(history.filter((chunk) => chunk.chunk_score != null)));
 }
 

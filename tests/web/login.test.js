@@ -1,0 +1,99 @@
+// Chromium, the collector, nginx and oidc-provider around the real server, with real recordings.
+
+import assert from "node:assert/strict";
+import { after, before, test } from "node:test";
+import { decodeJwt } from "jose";
+import { accounts, enrol, play, recording, SCREEN } from "./support/balabit.js";
+import { identity, logIn, sees, startBrowser, stepUp } from "./support/browser.js";
+import { startSite, visit } from "./support/site.js";
+import { cleanUp, until } from "./support/system.js";
+
+/** @import { PointerEvent } from "./support/balabit.js" */
+
+// Both move fast enough that all that is played fits into the five minutes by which a backlog may
+// lead the server's clock. The stranger is not enrolled.
+const [OWNER, STRANGER] = ["user7", "user9"];
+
+/** @type {import("./support/site.js").Site} */
+let site;
+/** @type {import("playwright-core").Browser} */
+let browser;
+before(async () => {
+  site = await startSite({ top: "danger_record_events = true" });
+  await site.openProxy("nginx");
+  await enrol(site.stillme, accounts(7, 12, 15, 16, 20, 21, 23, 29, 35));
+  browser = await startBrowser();
+});
+after(cleanUp);
+
+test("the owner is let through; a stranger is challenged, and denied on failing", async (t) => {
+  const page = await browser.newPage({ viewport: SCREEN });
+  const { sid } = await logIn(page, `${site.url}/inbox?folder=1&page=2`, OWNER);
+  assert.equal(page.url(), `${site.url}/inbox?folder=1&page=2`);
+
+  /** @type {PointerEvent[]} */
+  const played = [];
+  /** @param {PointerEvent[]} events */
+  async function use(events) {
+    played.push(...(await play(page, events)));
+    const arrived = async () => (await site.stillme.session(sid)).events >= played.length;
+    await until("the events to arrive", arrived);
+    const session = await site.stillme.session(sid);
+    t.diagnostic(`${played.length} events: ${session.directive}, score ${session.score}`);
+    return session;
+  }
+
+  const owner = await use(recording(OWNER).slice(0, 1800));
+  assert.deepEqual([owner.state, owner.directive], ["monitoring", "allow"]);
+  await page.goto(`${site.url}/payments`);
+  await sees(page, "Application");
+  await page.goto(site.url);
+
+  const stranger = recording(STRANGER);
+  const takenOver = await use(stranger.slice(0, 2700));
+  assert.deepEqual([takenOver.directive, takenOver.reasons], ["challenge", ["pointer_mismatch"]]);
+  await until("the page to be told", async () => (await page.title()) === "challenge");
+
+  await page.reload();
+  await stepUp(page);
+  await sees(page, "Application");
+  const { token, sid: sameSid } = await identity(page);
+  assert.equal(sameSid, sid);
+  assert.equal((await visit(`${site.url}/api/`, token)).status, 200);
+
+  // A second factor earns a grace for a new device, so it takes longer to be challenged again.
+  const again = await use(stranger.slice(2700, 5400));
+  assert.deepEqual([again.directive, again.reasons], ["challenge", ["pointer_mismatch"]]);
+  await page.reload();
+  await stepUp(page, "000000");
+  await sees(page, "403 Forbidden");
+  assert.ok((decodeJwt(token).exp ?? 0) > Date.now() / 1000, "the token is still valid");
+  assert.equal((await visit(`${site.url}/api/`, token)).status, 403);
+
+  const received = await until("the recording", () =>
+    site.stillme.recordings().find((lines) => lines.length >= played.length),
+  );
+  const what = (/** @type {PointerEvent} */ { action, x, y }) => `${action} ${x} ${y}`;
+  assert.deepEqual(received.map(what), played.map(what));
+  // Each page has its own small offset from the wall clock, and rounds to whole milliseconds.
+  const errors = received.map((event, index) => event.time_ms - played[index].time_ms);
+  for (const [from, to] of [
+    [0, 1800],
+    [1800, 4500],
+    [4500, 7200],
+  ]) {
+    const part = errors.slice(from, to);
+    assert.ok(Math.max(...part) - Math.min(...part) <= 2, `times from event ${from} differ`);
+  }
+});
+
+test("a logout at the provider ends the session through the back channel", async () => {
+  const page = await browser.newPage();
+  const { token, sid } = await logIn(page, site.url, "leaver");
+  assert.equal((await visit(`${site.url}/api/`, token)).status, 200);
+  await page.goto(`${site.provider.issuer}/session/end`);
+  await page.getByRole("button", { name: "Log out" }).click();
+  await sees(page, "Logged out");
+  assert.equal((await visit(`${site.url}/api/`, token)).status, 403);
+  assert.deepEqual((await site.stillme.session(sid)).reasons, ["logged_out"]);
+});

@@ -1,0 +1,77 @@
+// The protected application: an ordinary OIDC client that keeps its ID token in a cookie. It
+// checks nobody itself, so whatever reaches it was let through by the proxy.
+
+import { decodeJwt } from "jose";
+import * as client from "openid-client";
+import { CLIENT_SECRET } from "./provider.js";
+import { serve } from "./system.js";
+
+/** @import { IncomingMessage, ServerResponse } from "node:http" */
+
+const PAGE = `<!doctype html>
+<html data-stillme-consent="true">
+<title>Application</title>
+<script type="module" src="/stillme/collector.js" data-stillme-token-url="/stillme/token"></script>
+<script>addEventListener("stillme", ({ detail }) => { document.title = detail.directive; });</script>
+<h1 style="pointer-events: none; user-select: none">Application</h1>
+<a href="/next" style="pointer-events: none; user-select: none">Next</a>`;
+
+/**
+ * @param {number} port
+ * @param {{ publicUrl: string, issuer: string, report: (body: object) => Promise<unknown> }} peers
+ */
+export async function startApplication(port, { publicUrl, issuer, report }) {
+  const oidc = await client.discovery(
+    new URL(issuer),
+    "app",
+    {},
+    client.ClientSecretBasic(CLIENT_SECRET),
+    { execute: [client.allowInsecureRequests] },
+  );
+  /** @type {Map<string | null, { verifier: string, back: string, challenge?: string }>} */
+  const logins = new Map();
+
+  /** @param {IncomingMessage} request @param {ServerResponse} response */
+  async function login({ headers }, response) {
+    const challenge = headers["x-stillme-challenge"]?.toString();
+    const [state, verifier] = [client.randomState(), client.randomPKCECodeVerifier()];
+    logins.set(state, { verifier, challenge, back: `${headers["x-original-uri"] ?? "/"}` });
+    const url = client.buildAuthorizationUrl(oidc, {
+      redirect_uri: `${publicUrl}/auth/callback`,
+      scope: "openid",
+      state,
+      code_challenge: await client.calculatePKCECodeChallenge(verifier),
+      code_challenge_method: "S256",
+      ...(challenge && { acr_values: "mfa", max_age: "0" }),
+    });
+    response.writeHead(302, { Location: url.href }).end();
+  }
+
+  /** @param {IncomingMessage} request @param {ServerResponse} response */
+  async function callback(request, response) {
+    const url = new URL(publicUrl + request.url);
+    const state = url.searchParams.get("state");
+    const started = logins.get(state);
+    if (!state || !started) throw new Error("no such login");
+    if (url.searchParams.has("error") && started.challenge) {
+      const { sid } = decodeJwt(/id_token=([^;]*)/.exec(request.headers.cookie ?? "")?.[1] ?? "");
+      await report({ session_id: sid, challenge_id: started.challenge, outcome: "failed" });
+    } else {
+      const checks = { pkceCodeVerifier: started.verifier, expectedState: state };
+      const { id_token } = await client.authorizationCodeGrant(oidc, url, checks);
+      response.setHeader("Set-Cookie", `id_token=${id_token}; Path=/; HttpOnly; SameSite=Lax`);
+    }
+    response.writeHead(302, { Location: publicUrl + started.back }).end();
+  }
+
+  /** @type {IncomingMessage[]} */
+  const requests = [];
+  await serve((request, response) => {
+    requests.push(request);
+    const path = request.url?.split("?")[0];
+    const route = path === "/auth/login" ? login : path === "/auth/callback" ? callback : undefined;
+    if (!route) return response.writeHead(200, { "Content-Type": "text/html" }).end(PAGE);
+    route(request, response).catch((error) => response.writeHead(500).end(error.stack));
+  }, port);
+  return { requests };
+}

@@ -1,0 +1,56 @@
+// Chromium, and what a user does in it.
+
+import assert from "node:assert/strict";
+import { decodeJwt } from "jose";
+import { chromium } from "playwright-core";
+import { CODE, PASSWORD } from "./provider.js";
+import { atEnd, nextSecond, onPath } from "./system.js";
+
+/** @import { Page } from "playwright-core" */
+
+export async function startBrowser() {
+  const browser = await chromium.launch({
+    executablePath: onPath("chromium"),
+    args: ["--disable-gpu", "--disable-quic"],
+    ignoreDefaultArgs: ["--disable-back-forward-cache"],
+  });
+  atEnd(() => browser.close());
+  return browser;
+}
+
+/** Waits for a page with this heading. @param {Page} page @param {string} name */
+export async function sees(page, name) {
+  await page
+    .getByRole("heading", { name })
+    .waitFor()
+    .catch(async () => {
+      assert.fail(`expected "${name}" at ${page.url()}, found: ${await page.innerText("body")}`);
+    });
+  await page.waitForLoadState();
+}
+
+/** Logs in with the keyboard alone. @param {Page} page @param {string} url @param {string} user */
+export async function logIn(page, url, user) {
+  await page.goto(url);
+  await sees(page, "Log in");
+  await page.fill("[name=user]", user);
+  await page.fill("[name=password]", PASSWORD);
+  await page.keyboard.press("Enter");
+  await sees(page, "Application");
+  return identity(page);
+}
+
+/** Answers the provider's demand for a second factor. @param {Page} page */
+export async function stepUp(page, code = CODE) {
+  await sees(page, "Second factor");
+  await nextSecond();
+  await page.fill("[name=code]", code);
+  await page.keyboard.press("Enter");
+}
+
+/** The ID token in the browser's cookie, and its session. @param {Page} page */
+export async function identity(page) {
+  const cookies = await page.context().cookies();
+  const token = cookies.find(({ name }) => name === "id_token")?.value ?? "";
+  return { token, sid: `${decodeJwt(token).sid}` };
+}
