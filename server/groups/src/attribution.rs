@@ -35,8 +35,8 @@ impl Shape {
         Self {
             width: application.width(),
             features: application.features().len(),
-            // Calibration needs two rows that share no item.
-            least_rows: by_items.max(overlap + 2),
+            // Calibration needs two halves that share no item, each enough for a profile.
+            least_rows: by_items.max(overlap + 6),
             overlap,
         }
     }

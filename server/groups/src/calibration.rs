@@ -1,44 +1,37 @@
-//! Decides whether a group can be told apart, and sets its log-odds and thresholds, from the scores
-//! of people whom the classifier did not see.
+//! Decides whether a group can be told apart, and sets its log-odds and thresholds.
 
-use crate::{GroupSettings, classifier::Scores, validation::auc};
+use crate::{GroupSettings, sittings::Sitting, validation::auc};
 use serde::{Deserialize, Serialize};
 use stillme_engine::{Entry, Window, WindowPolicy};
 use stillme_features::Source;
+use stillme_models::population::{Calibration as Platt, Thresholds};
 use stillme_models::{Threshold, probability};
+use stillme_training::calibration::{Spread, platt, separation};
 
 /// The stretch of work for which the chance of a false challenge is reckoned.
 const ITEMS_OF_A_SITTING: f32 = 40.0;
-/// The share of members' sittings that the tail is fitted on.
+/// The share of members' sittings that the tail of low scores is fitted on.
 const TAIL: f32 = 0.2;
-const STRONGEST: f32 = 8.0;
+/// The weight of a user's own profile beside their group. Both read the same window, so their
+/// log-odds are averaged and not added.
+const OWN_WEIGHT: f32 = 1.0 / 3.0;
 
-/// Consecutive held-out windows of one person.
-pub(crate) struct Sitting<'a> {
-    pub label: usize,
-    pub scores: &'a [Scores],
+/// The held-out sittings, seen from one group.
+pub(crate) struct HeldOut<'a> {
+    label: usize,
+    members: Vec<&'a Sitting<'a>>,
+    others: Vec<&'a Sitting<'a>>,
 }
 
-/// The held-out evidence for one group, sitting by sitting.
-pub(crate) struct HeldOut {
-    members: Vec<Vec<f32>>,
-    others: Vec<Vec<f32>>,
-}
-
-impl HeldOut {
-    pub fn new(sittings: &[Sitting<'_>], label: usize) -> Self {
-        let evidence = |member: bool| {
-            let chosen = sittings.iter().filter(|sitting| (sitting.label == label) == member);
-            chosen
-                .map(|sitting| sitting.scores.iter().map(|s| s.evidence(label)).collect())
-                .collect()
-        };
-        Self { members: evidence(true), others: evidence(false) }
+impl<'a> HeldOut<'a> {
+    pub fn new(sittings: &'a [Sitting<'a>], label: usize) -> Self {
+        let (members, others) = sittings.iter().partition(|sitting| sitting.label == label);
+        Self { label, members, others }
     }
 
     pub fn auc(&self) -> Option<f32> {
-        let members = self.members.iter().flatten().map(|evidence| (*evidence, true));
-        auc(members.chain(self.others.iter().flatten().map(|evidence| (*evidence, false))))
+        let members = self.evidence(&self.members).into_iter().map(|evidence| (evidence, true));
+        auc(members.chain(self.evidence(&self.others).into_iter().map(|other| (other, false))))
     }
 
     /// `None` if the group cannot be told apart. `share` is its share of all users.
@@ -48,19 +41,38 @@ impl HeldOut {
         settings: &GroupSettings,
         window: &WindowPolicy,
     ) -> Option<Calibration> {
+        const CROWD: f32 = 1000.0;
         self.auc().filter(|auc| *auc >= settings.least_auc.max(self.lucky_auc()))?;
-        let (members, others) = (self.members.concat(), self.others.concat());
-        let odds = Odds::fit(&members, &others, share);
-        let log_odds = |evidence: &[f32]| evidence.iter().map(|e| odds.of(*e)).collect::<Vec<_>>();
-        let lows = self.members.iter().map(|sitting| lowest_score(&log_odds(sitting), window));
-        let owners = Moments::of(&log_odds(&members));
-        let strangers = owners.mixed(share, Moments::of(&log_odds(&others)));
+        let (members, others) = (self.evidence(&self.members), self.evidence(&self.others));
+        let odds = Odds { for_the_group: platt(&members, &others), share };
+
+        let drawn = |evidence: &[f32], share: f32| -> Vec<f32> {
+            let count = (share * CROWD).ceil() as usize;
+            (0..count)
+                .map(|place| odds.of(evidence[place * evidence.len() / count], None))
+                .collect()
+        };
+        let strangers = [drawn(&members, share), drawn(&others, 1.0 - share)].concat();
+
+        let thresholds = |with_own: bool| {
+            let lows = self.members.iter().map(|sitting| {
+                let chunks = sitting.scores.iter().zip(&sitting.own).map(|(scores, own)| {
+                    odds.of(scores.evidence(self.label), with_own.then_some(*own))
+                });
+                lowest_reading(chunks, window)
+            });
+            thresholds(lows.collect(), settings.items_per_day / ITEMS_OF_A_SITTING)
+        };
         Some(Calibration {
             odds,
-            separation: (owners.mean - strangers.mean).max(1e-3) / owners.pooled(strangers).sqrt(),
-            tail: Tail::fit(lows.map(logit).collect()),
-            sittings_per_day: settings.items_per_day / ITEMS_OF_A_SITTING,
+            separation: separation(&drawn(&members, 1.0), &strangers),
+            alone: thresholds(false),
+            with_own: thresholds(true),
         })
+    }
+
+    fn evidence(&self, sittings: &[&Sitting<'_>]) -> Vec<f32> {
+        sittings.iter().flat_map(|s| s.scores).map(|scores| scores.evidence(self.label)).collect()
     }
 
     /// The AUC that chance exceeds once in a hundred times with this many people, who give two
@@ -74,110 +86,62 @@ impl HeldOut {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Calibration {
     pub odds: Odds,
+    /// Against strangers of all groups, this one included.
     pub separation: f32,
-    tail: Tail,
-    sittings_per_day: f32,
+    alone: Thresholds,
+    with_own: Thresholds,
 }
 
 impl Calibration {
-    pub fn threshold(&self, false_challenges_per_day: f32) -> Threshold {
-        let share = 1.0 - (-false_challenges_per_day / self.sittings_per_day).exp();
-        // However steady the members were, it takes a window that mostly misfits to challenge.
-        let highest = probability(self.odds.of(f32::INFINITY)) / 2.0;
-        Threshold {
-            value: probability(self.tail.quantile(share)).min(highest),
-            holds_budget: share * self.tail.sittings >= 2.0,
-        }
+    pub fn threshold(&self, false_challenges_per_day: f32, with_own: bool) -> Threshold {
+        let thresholds = if with_own { self.with_own } else { self.alone };
+        let threshold = thresholds.at(false_challenges_per_day);
+        // However steady the members were, the score must fall to half that of a perfect fit.
+        Threshold { value: threshold.value.min(0.5 / (1.0 + self.odds.share)), ..threshold }
     }
 }
 
 /// Turns a classifier's evidence for the group into log-odds for the owner.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Odds {
-    slope: f32,
-    even_at: f32,
+    for_the_group: Platt,
     share: f32,
 }
 
 impl Odds {
-    fn fit(members: &[f32], others: &[f32], share: f32) -> Self {
-        let (members, others) = (Moments::of(members), Moments::of(others));
-        let slope = (members.mean - others.mean).max(1e-3) / members.pooled(others);
-        Self { slope, even_at: members.mean.midpoint(others.mean), share }
-    }
-
     /// A stranger may be of the same group. So a perfect fit is weak evidence for the owner, and
     /// cannot cover for a pointer that does not fit, while a misfit is strong evidence against.
-    pub fn of(self, evidence: f32) -> f32 {
-        let for_the_group = (self.slope * (evidence - self.even_at)).clamp(-STRONGEST, STRONGEST);
-        -(self.share + (1.0 - self.share) * (-for_the_group).exp()).ln()
+    pub fn of(self, evidence: f32, own_log_odds: Option<f32>) -> f32 {
+        let against = (-self.for_the_group.log_odds(evidence)).exp();
+        let by_group = -(self.share + (1.0 - self.share) * against).ln();
+        own_log_odds.map_or(by_group, |own| OWN_WEIGHT * own + (1.0 - OWN_WEIGHT) * by_group)
     }
 }
 
-/// An exponential tail, which reaches shares too small to count among the sittings.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Tail {
-    start: f32,
-    scale: f32,
-    sittings: f32,
-}
-
-impl Tail {
-    /// `lows` is not empty.
-    fn fit(mut lows: Vec<f32>) -> Self {
-        lows.sort_by(f32::total_cmp);
-        let count = ((lows.len() as f32 * TAIL).ceil() as usize).min(lows.len() - 1);
-        let start = lows[count];
-        let shortfall: f32 = lows[..count].iter().map(|low| start - low).sum();
-        Self { start, scale: shortfall / count.max(1) as f32, sittings: lows.len() as f32 }
-    }
-
-    fn quantile(self, share: f32) -> f32 {
-        self.start + self.scale * (share.max(f32::MIN_POSITIVE) / TAIL).ln()
+/// From the log-odds of each sitting's lowest reading. A group's false challenges come from a few
+/// unusual people and not from unusual moments, so sittings are counted, not chunks.
+fn thresholds(mut lows: Vec<f32>, sittings_a_day: f32) -> Thresholds {
+    let count = lows.len() as f32;
+    let in_tail = ((count * TAIL).ceil() as usize).min(lows.len() - 1);
+    let (tail, edge, _) = lows.select_nth_unstable_by(in_tail, f32::total_cmp);
+    let slope = *edge - Spread::of(tail).mean;
+    Thresholds {
+        at_one_a_day: *edge - slope * (TAIL * sittings_a_day).ln(),
+        slope,
+        // The budget at which two of these sittings would have been challenged.
+        least_budget: 2.0 * sittings_a_day / count,
     }
 }
 
-#[derive(Clone, Copy)]
-struct Moments {
-    mean: f32,
-    variance: f32,
-}
-
-impl Moments {
-    fn of(values: &[f32]) -> Self {
-        let values = ndarray::aview1(values);
-        Self { mean: values.mean().unwrap_or(0.0), variance: values.var(0.0) }
-    }
-
-    /// Of a crowd in which `share` are like these and the rest like `others`.
-    fn mixed(self, share: f32, others: Self) -> Self {
-        let blend = |own: f32, other: f32| share * own + (1.0 - share) * other;
-        let between = share * (1.0 - share) * (self.mean - others.mean).powi(2);
-        Self {
-            mean: blend(self.mean, others.mean),
-            variance: blend(self.variance, others.variance) + between,
-        }
-    }
-
-    fn pooled(self, other: Self) -> f32 {
-        self.variance.midpoint(other.variance).max(0.01)
-    }
-}
-
-/// The lowest score that the engine's window gives over these chunks.
-fn lowest_score(log_odds: &[f32], policy: &WindowPolicy) -> f32 {
+/// The log-odds of the lowest score that the engine's window gives over these chunks.
+fn lowest_reading(log_odds: impl ExactSizeIterator<Item = f32>, policy: &WindowPolicy) -> f32 {
     let policy = &WindowPolicy { least_chunks: policy.least_chunks.min(log_odds.len()), ..*policy };
     let mut window = Window::default();
-    let scores = log_odds.iter().filter_map(|log_odds| {
-        let probability = probability(*log_odds);
-        let entry = Entry { source: Source::Context, probability, threshold: 0.0, weight: 1.0 };
+    let scores = log_odds.map(probability).filter_map(|probability| {
+        let entry = Entry { source: Source::Context, probability, threshold: 1.0, weight: 1.0 };
         window.push(entry, policy);
-        Some(window.reading(policy)?.score)
+        window.reading(policy).map(|reading| reading.score / reading.threshold)
     });
-    scores.fold(1.0, f32::min)
-}
-
-pub(crate) fn logit(probability: f32) -> f32 {
-    let probability = probability.clamp(1e-6, 1.0 - 1e-6);
-    (probability / (1.0 - probability)).ln()
+    let lowest = scores.fold(0.999, f32::min);
+    (lowest / (1.0 - lowest)).ln()
 }

@@ -1,10 +1,11 @@
 //! Fits a group model, from discovered groups or from roles.
 
 use crate::attribution::{Atlas, Person, Shape, Space};
-use crate::calibration::{HeldOut, Sitting};
+use crate::calibration::HeldOut;
 use crate::classifier::{Classifier, ClassifierKind, Scores};
 use crate::naming::{Names, Roll};
 use crate::projection::{Scaler, mean};
+use crate::sittings::{Rehearsal, Sitting, Teacher};
 use crate::{Basis, Group, GroupError, GroupModel, GroupSettings, MOST_GROUPS, Member, Quality};
 use crate::{Verdict, clustering, description, labelled, spread, validation};
 use std::collections::BTreeMap;
@@ -137,7 +138,7 @@ impl<'a> Fit<'a> {
         let scaled = examples.map(|row| scaler.scale(row).collect());
         let classifier = Classifier::fit(winner.kind, &scaled)?.sized(winner.size);
 
-        let sittings = self.sittings(&partition, &rows, &labels, &winner.held_out);
+        let sittings = self.sittings(&partition, &rows, &labels, &winner.held_out)?;
         let groups =
             (0..partition.names.len()).map(|label| self.group(&partition, label, &sittings));
         let groups = groups.collect();
@@ -186,32 +187,24 @@ impl<'a> Fit<'a> {
         failure.filter(|_| entrants.is_empty()).map_or(Ok(entrants), Err)
     }
 
-    /// Cuts each teacher's held-out scores into two sittings that share no item.
-    ///
-    /// A discovered group fits the rows that it was found on by construction, even if people differ
-    /// by chance alone. So each sitting counts for the group that the other one would give.
     fn sittings<'s>(
         &self,
         partition: &Partition,
-        rows: &[Vec<Vec<f32>>],
+        rows: &'s [Vec<Vec<f32>>],
         labels: &[usize],
         mut held_out: &'s [Scores],
-    ) -> Vec<Sitting<'s>> {
-        let mut sittings = Vec::new();
-        for (rows, label) in rows.iter().zip(labels) {
-            let scores;
-            (scores, held_out) = held_out.split_at(rows.len());
-            let half = (rows.len() - self.shape.overlap) / 2;
-            let (early, late) = (0..half, rows.len() - half..rows.len());
-            for (judged, known) in [(early.clone(), late.clone()), (late, early)] {
-                let label = match partition.basis {
-                    Basis::Discovery => partition.atlas.label(&self.shape.habits(&rows[known])),
-                    Basis::Roles => *label,
-                };
-                sittings.push(Sitting { label, scores: &scores[judged] });
-            }
-        }
-        sittings
+    ) -> Result<Vec<Sitting<'s>>, GroupError> {
+        let teachers = rows.iter().zip(labels).filter_map(|(rows, label)| {
+            Some(Teacher { rows, label: *label, scores: held_out.split_off(..rows.len())? })
+        });
+        // A discovered group fits the rows that it was found on by construction, even if people
+        // differ by chance alone. So a half counts for the group that the other half would give.
+        let label = &|teacher: &Teacher<'_>, known: &[Vec<f32>]| match partition.basis {
+            Basis::Discovery => partition.atlas.label(&self.shape.habits(known)),
+            Basis::Roles => teacher.label,
+        };
+        Rehearsal { features: self.features(), window: self.window, gap: self.shape.overlap, label }
+            .sittings(&teachers.collect::<Vec<_>>())
     }
 
     fn group(&self, partition: &Partition, label: usize, sittings: &[Sitting<'_>]) -> Group {

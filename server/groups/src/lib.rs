@@ -15,6 +15,7 @@ mod naming;
 pub mod projection;
 mod scorer;
 mod settings;
+mod sittings;
 pub mod validation;
 
 pub use description::Contrast;

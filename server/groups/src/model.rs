@@ -4,7 +4,7 @@ use crate::attribution::Atlas;
 use crate::calibration::Calibration;
 use crate::classifier::{Classifier, ClassifierKind};
 use crate::projection::Scaler;
-use crate::scorer::{GroupScorer, Joined};
+use crate::scorer::GroupScorer;
 use crate::{Basis, Contrast, description, naming::Names};
 use serde::{Deserialize, Serialize};
 use std::{fmt, sync::Arc};
@@ -103,17 +103,11 @@ impl GroupModel {
         own: Option<Arc<dyn Scorer>>,
     ) -> Option<Arc<dyn Scorer>> {
         let label = self.groups.iter().position(|known| Some(known.name.as_str()) == group);
-        let group = label.and_then(|label| {
-            let calibration = self.groups[label].calibration?;
-            Some(GroupScorer { model: self.clone(), label, calibration })
-        });
-        match (group, own) {
-            (Some(group), None) => Some(Arc::new(group)),
-            (Some(group), Some(own)) if own.features() == self.features => {
-                Some(Arc::new(Joined::new(group, own)))
-            }
-            (_, own) => own,
-        }
+        let calibrated = label.and_then(|label| Some((label, self.groups[label].calibration?)));
+        // A profile on other features is newer than this model, or older: the two cannot be joined.
+        let joinable = own.as_ref().is_none_or(|own| own.features() == self.features);
+        let Some((label, calibration)) = calibrated.filter(|_| joinable) else { return own };
+        Some(Arc::new(GroupScorer { model: self.clone(), label, calibration, own }))
     }
 }
 

@@ -56,7 +56,7 @@ impl Default for GroupSettings {
 impl GroupSettings {
     /// Each fault, as its key below `groups` and what is wrong there.
     pub fn problems(&self) -> Vec<(String, String)> {
-        let ranges = [
+        stillme_engine::out_of_range([
             ("variance_kept", self.variance_kept, 0.1, 1.0),
             ("most_groups", self.most_groups as f32, 2.0, MOST_GROUPS as f32),
             ("least_members", self.least_members as f32, 3.0, 1e6),
@@ -64,11 +64,6 @@ impl GroupSettings {
             ("least_items", self.least_items as f32, 1.0, 256.0),
             ("least_auc", self.least_auc, 0.5, 1.0),
             ("items_per_day", self.items_per_day, 10.0, 1e6),
-        ];
-        let faults = ranges.map(|(key, value, least, most)| {
-            let fault = || (key.into(), format!("must be {least} to {most}, not {value}"));
-            (!(least..=most).contains(&value)).then(fault)
-        });
-        faults.into_iter().flatten().collect()
+        ])
     }
 }

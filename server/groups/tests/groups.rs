@@ -175,24 +175,20 @@ impl Scorer for Sure {
     }
 
     fn separation(&self) -> f32 {
-        20.0
+        2.0
     }
 }
 
 #[test]
-fn a_profile_that_separates_better_outweighs_the_group() {
+fn the_own_profile_counts_beside_the_group() {
     let model = from_roles(&[("clerk", HASTY, 10), ("audit", CAREFUL, 10)]).unwrap();
     let with =
         |role, log_odds| model.scorer(role, Some(Arc::new(Sure(log_odds, model.features()))));
-    assert_eq!(challenged_at(with(Some("clerk"), 5.0), CAREFUL), None);
-    assert!(challenged_at(with(Some("clerk"), -5.0), HASTY).is_some());
-
-    let row = crowd(&[(CAREFUL, 1)])[0].rows().next().unwrap();
-    let [against, alone, with] =
-        [Some("clerk"), None, Some("audit")].map(|r| with(r, 0.0).unwrap());
-    assert!(
-        against.log_odds(&row) < 0.0 && alone.log_odds(&row) == 0.0 && with.log_odds(&row) > 0.0
-    );
+    // The group alone would let another clerk pass, and the profile alone this auditor.
+    assert!(challenged_at(with(Some("clerk"), -9.0), HASTY).is_some());
+    assert!(challenged_at(with(Some("clerk"), 1.0), CAREFUL).is_some());
+    assert_eq!(challenged_at(with(Some("clerk"), 1.0), HASTY), None);
+    assert_eq!(with(None, 1.0).unwrap().log_odds(&[]), 1.0);
 }
 
 #[test]
@@ -239,6 +235,6 @@ fn fitting_the_group_is_weak_evidence_for_the_owner() {
     let scorer = model.scorer(Some("clerk"), None).unwrap();
     let log_odds = |style| scorer.log_odds(&crowd(&[(style, 1)])[0].rows().next().unwrap());
     // Half of all strangers are clerks too.
-    assert!((log_odds(HASTY) - 2f32.ln()).abs() < 0.01 && log_odds(SLOW) < -5.0);
+    assert!((log_odds(HASTY) - 2f32.ln()).abs() < 0.01 && log_odds(SLOW) < -3.0);
     assert!(scorer.separation() < 1.5);
 }

@@ -91,6 +91,10 @@ impl Protocol {
         report.json["online"] = split.measure(&trials, &mut report.tables)?;
         report.json["rows_skipped"] = study.rows_skipped.into();
         report.json["users_skipped"] = study.users_skipped.into();
+        let mut skipped =
+            Table::new("Skipped", ["rows with a missing cell", "users with too few items"]);
+        skipped.row([study.rows_skipped, study.users_skipped]);
+        report.tables.push(skipped);
         if let Some(folder) = &options.export {
             ensure!(!trials.is_empty(), "nothing to export: no user has {} items", 2 * items);
             export::write(folder, &split, &trials)
