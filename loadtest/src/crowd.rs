@@ -24,6 +24,7 @@ const PAUSE_MS: i64 = 1_000;
 type Script = Box<dyn Iterator<Item = PointerEvent>>;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Options {
     /// Enrol fewer users than there are sessions, and give each several.
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
