@@ -1,0 +1,53 @@
+//! A multi-layer perceptron with one output.
+
+use serde::{Deserialize, Serialize};
+use stillme_kernels::Dense;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mlp {
+    pub hidden: Vec<Dense>,
+    pub activation: Activation,
+    /// The output's weights.
+    pub weights: Vec<f32>,
+    pub bias: f32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activation {
+    Tanh,
+    Relu,
+    Sigmoid,
+}
+
+impl Mlp {
+    /// In one hidden layer, so that its values fit on the stack.
+    pub const MOST_NEURONS: usize = 256;
+
+    /// The output before its sigmoid.
+    pub fn decide(&self, input: &[f32]) -> f32 {
+        self.through(&self.hidden, input)
+    }
+
+    fn through(&self, layers: &[Dense], input: &[f32]) -> f32 {
+        let Some((layer, rest)) = layers.split_first() else {
+            return stillme_kernels::dot(input, &self.weights) + self.bias;
+        };
+        let values = &mut [0.0; Self::MOST_NEURONS][..layer.outputs()];
+        layer.forward(input, values);
+        match self.activation {
+            Activation::Tanh => stillme_kernels::tanh(values),
+            Activation::Relu => stillme_kernels::relu(values),
+            Activation::Sigmoid => stillme_kernels::sigmoid(values),
+        }
+        self.through(rest, values)
+    }
+
+    pub(super) fn takes(&self, inputs: usize) -> bool {
+        let width = self.hidden.iter().try_fold(inputs, |width, layer| {
+            let fits = layer.inputs() == width && layer.outputs() <= Self::MOST_NEURONS;
+            fits.then_some(layer.outputs())
+        });
+        width == Some(self.weights.len())
+    }
+}
