@@ -1,5 +1,6 @@
-# Puts stillme in front of an application:
-#   traefik --entrypoints.web.address=127.0.0.1:8080 --providers.file.filename=traefik.yml
+# Puts stillme in front of an application. Save it under another name, since Traefik takes a
+# traefik.yml in its working folder for its static configuration:
+#   traefik --entrypoints.web.address=127.0.0.1:8080 --providers.file.filename=routes.yml
 # Replace DECIDE_KEY and INGEST_KEY with API keys of those scopes, and add your TLS settings.
 http:
   routers:

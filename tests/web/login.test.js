@@ -19,7 +19,8 @@ let site;
 /** @type {import("playwright-core").Browser} */
 let browser;
 before(async () => {
-  site = await startSite({ top: "danger_record_events = true" });
+  // With a grace, whoever passed the step-up would be taken for the owner on a new device.
+  site = await startSite({ top: "danger_record_events = true", tables: '[policy]\ngrace = "0s"' });
   await site.openProxy("nginx");
   await enrol(site.stillme, accounts(7, 12, 15, 16, 20, 21, 23, 29, 35));
   browser = await startBrowser();
@@ -61,7 +62,6 @@ test("the owner is let through; a stranger is challenged, and denied on failing"
   assert.equal(sameSid, sid);
   assert.equal((await visit(`${site.url}/api/`, token)).status, 200);
 
-  // A second factor earns a grace for a new device, so it takes longer to be challenged again.
   const again = await use(stranger.slice(2700, 5400));
   assert.deepEqual([again.directive, again.reasons], ["challenge", ["pointer_mismatch"]]);
   await page.reload();

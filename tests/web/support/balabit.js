@@ -78,13 +78,14 @@ const INPUT = {
 };
 
 /**
- * Gives the browser the events as input, quickly, stamped as if they had just ended at their own
- * pace. Returns them with those stamps.
+ * Gives the browser the events as input, quickly, stamped at their own pace from now on: Chromium
+ * allows no stamp before the page's start. To the server they are a backlog, of which it accepts
+ * five active minutes. Returns them with their stamps.
  * @param {Page} page @param {PointerEvent[]} events
  */
 export async function play(page, events) {
   const devtools = await page.context().newCDPSession(page);
-  const shift = Date.now() - (events.at(-1)?.time_ms ?? 0);
+  const shift = Date.now() - events[0].time_ms;
   const played = events.map((event) => ({ ...event, time_ms: event.time_ms + shift }));
   const sent = [];
   for (const { action, time_ms, x, y } of played) {

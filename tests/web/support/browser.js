@@ -54,3 +54,23 @@ export async function identity(page) {
   const token = cookies.find(({ name }) => name === "id_token")?.value ?? "";
   return { token, sid: `${decodeJwt(token).sid}` };
 }
+
+/**
+ * Opens one of the server's pages, and keeps its uncaught errors and what its CSP blocks.
+ * @param {import("playwright-core").Browser} browser @param {string} url
+ */
+export async function openWatched(browser, url) {
+  const page = await browser.newPage({ viewport: { width: 1200, height: 900 } });
+  /** @type {string[]} */
+  const faults = [];
+  page.on("pageerror", (error) => faults.push(error.message));
+  page.on("console", (line) => /Content.Security/i.test(line.text()) && faults.push(line.text()));
+  await page.goto(url);
+  return { page, faults };
+}
+
+/** @param {Page} page @param {string} key */
+export async function unlockConsole(page, key) {
+  await page.getByLabel("Admin key").fill(key);
+  await page.keyboard.press("Enter");
+}

@@ -1,5 +1,6 @@
 // An OpenID provider, npm's oidc-provider, with a password form and a one-time code.
 
+import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { text } from "node:stream/consumers";
 import { exportJWK, generateKeyPair, SignJWT } from "jose";
@@ -15,6 +16,7 @@ export const CODE = "123456";
 /** @param {number} port @param {string} applicationUrl @param {string} stillmeUrl */
 export async function startProvider(port, applicationUrl, stillmeUrl) {
   const issuer = `http://127.0.0.1:${port}`;
+  const logoutUrl = `${stillmeUrl}/v1/backchannel-logout`;
   const { privateKey } = await generateKeyPair("RS256", { extractable: true });
   const provider = new Provider(issuer, {
     jwks: { keys: [{ ...(await exportJWK(privateKey)), kid: "only" }] },
@@ -30,6 +32,11 @@ export async function startProvider(port, applicationUrl, stillmeUrl) {
       Session: 600,
     },
     findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
+    // By default the provider calls no loopback address. This one may call the test's server alone.
+    fetch(url, { method, headers, body, signal } = {}) {
+      assert.equal(url, logoutUrl);
+      return fetch(logoutUrl, { method, headers, body, signal });
+    },
     features: {
       devInteractions: { enabled: false },
       backchannelLogout: { enabled: true },
@@ -49,7 +56,7 @@ export async function startProvider(port, applicationUrl, stillmeUrl) {
         client_secret: CLIENT_SECRET,
         redirect_uris: [`${applicationUrl}/auth/callback`],
         require_auth_time: true,
-        backchannel_logout_uri: `${stillmeUrl}/v1/backchannel-logout`,
+        backchannel_logout_uri: logoutUrl,
         // This also puts `sid` into ID tokens.
         backchannel_logout_session_required: true,
       },

@@ -22,7 +22,7 @@ const PROXIES = {
     file: "traefik.yml",
     args: (_, port) => [
       `--entrypoints.web.address=127.0.0.1:${port}`,
-      "--providers.file.filename=traefik.yml",
+      "--providers.file.filename=routes.yml",
       "--global.checknewversion=false",
     ],
   },
@@ -38,7 +38,7 @@ export async function startProxy(name, words, edit = (config) => config) {
   const folder = temporaryFolder();
   // Started by root, nginx's workers are another user.
   chmodSync(folder, 0o755);
-  writeFileSync(join(folder, file), edit(example(file, words)));
+  writeFileSync(join(folder, name === "traefik" ? "routes.yml" : file), edit(example(file, words)));
   if (name === "nginx") writeFileSync(join(folder, "main.conf"), NGINX_MAIN);
   const proxy = launch(onPath(name), args(folder, words[8080]), folder);
   const url = `http://127.0.0.1:${words[8080]}`;
