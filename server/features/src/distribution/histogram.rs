@@ -2,6 +2,7 @@
 //! `low` to `high`. Values beyond them go to the outer bins.
 
 use super::math::{larger, log2_1p, smaller};
+use pulp::{Arch, Simd, WithSimd};
 
 /// A chunk's steps and a few from before it: seven of the widest vectors.
 pub(super) const LANES: usize = 112;
@@ -48,28 +49,24 @@ impl<const BINS: usize> Histogram<BINS> {
 
     #[inline(always)]
     pub(super) fn describe(&self, row: &mut Vec<f32>) {
-        push_shares(row, &self.0);
+        let scale = share_of_one(self.total(0..BINS));
+        row.extend_from_slice(&self.0.map(|count| count * scale));
     }
 }
 
-/// How much of each step belongs to each bin of one quantity.
-pub(super) struct Bins<const BINS: usize>([Lane; BINS]);
+/// Where each step falls among the bins of one quantity.
+pub(super) struct Bins<const BINS: usize>(Lane);
 
 impl<const BINS: usize> Bins<BINS> {
     #[inline(always)]
     pub(super) fn of(values: &Lane, low: f32, high: f32) -> Self {
-        let places = lane(|step| place::<BINS>(values[step], low, high));
-        let mut bins = [[0.0; LANES]; BINS];
-        for (bin, weights) in bins.iter_mut().enumerate() {
-            *weights = lane(|step| larger(1.0 - (places[step] - bin as f32).abs(), 0.0));
-        }
-        Self(bins)
+        Self(lane(|step| place::<BINS>(values[step], low, high)))
     }
 
     /// Appends the histogram of the steps where `counted` is 1.
     #[inline(always)]
     pub(super) fn describe(&self, counted: &Lane, row: &mut Vec<f32>) {
-        push_shares(row, &self.counts(counted));
+        self.describe_by(&Bins::<1>([0.0; LANES]), counted, row);
     }
 
     /// Appends the joint histogram with another quantity.
@@ -80,21 +77,69 @@ impl<const BINS: usize> Bins<BINS> {
         counted: &Lane,
         row: &mut Vec<f32>,
     ) {
-        let mut counts = [[0.0; BINS]; BY];
-        for (counts, weights) in counts.iter_mut().zip(&by.0) {
-            *counts = self.counts(&lane(|step| weights[step] * counted[step]));
-        }
-        push_shares(row, counts.as_flattened());
+        let start = row.len();
+        row.resize(start + BINS * BY, 0.0);
+        let (places, shares) = (&self.0, &mut row[start..]);
+        Arch::new().dispatch(Joint::<BY> { places, by: &by.0, counted, shares });
     }
+}
+
+/// Each bin's count is the product of two lanes of weights. That is faster than adding each step
+/// to its four bins, and takes the same time whatever the steps are.
+struct Joint<'a, const BY: usize> {
+    places: &'a Lane,
+    by: &'a Lane,
+    counted: &'a Lane,
+    /// The bins of `places`, for each bin of `by`.
+    shares: &'a mut [f32],
+}
+
+#[repr(align(64))]
+struct Aligned<T>(T);
+
+impl<const BY: usize> WithSimd for Joint<'_, BY> {
+    type Output = ();
 
     #[inline(always)]
-    fn counts(&self, weights: &Lane) -> [f32; BINS] {
-        let mut counts = [0.0; BINS];
-        for (count, bin) in counts.iter_mut().zip(&self.0) {
-            *count = stillme_kernels::dot(bin, weights);
+    fn with_simd<S: Simd>(self, simd: S) {
+        let (zero, one) = (simd.splat_f32s(0.0), simd.splat_f32s(1.0));
+        let counted = S::as_simd_f32s(self.counted).0;
+        let mut total = zero;
+        for counted in counted {
+            total = simd.add_f32s(total, *counted);
         }
-        counts
+        let scale = simd.splat_f32s(share_of_one(simd.reduce_sum_f32s(total)));
+
+        let mut outer = Aligned([[0.0; LANES]; BY]);
+        for (bin, weights) in outer.0.iter_mut().enumerate() {
+            let weights = S::as_mut_simd_f32s(weights).0.iter_mut();
+            for ((weight, place), counted) in weights.zip(S::as_simd_f32s(self.by).0).zip(counted) {
+                let near = nearness(simd, *place, simd.splat_f32s(bin as f32));
+                *weight = simd.mul_f32s(near, simd.mul_f32s(*counted, scale));
+            }
+        }
+        let (bins, mut centre) = (self.shares.len() / BY, zero);
+        for bin in 0..bins {
+            let mut sums = [zero; BY];
+            for (index, place) in S::as_simd_f32s(self.places).0.iter().enumerate() {
+                let near = nearness(simd, *place, centre);
+                for (sum, weights) in sums.iter_mut().zip(&outer.0) {
+                    *sum = simd.mul_add_e_f32s(near, S::as_simd_f32s(weights).0[index], *sum);
+                }
+            }
+            for (by, sum) in sums.into_iter().enumerate() {
+                self.shares[by * bins + bin] = simd.reduce_sum_f32s(sum);
+            }
+            centre = simd.add_f32s(centre, one);
+        }
     }
+}
+
+/// 1 at a bin's centre, falling to 0 at its neighbours'.
+#[inline(always)]
+fn nearness<S: Simd>(simd: S, place: S::f32s, centre: S::f32s) -> S::f32s {
+    let distance = simd.abs_f32s(simd.sub_f32s(place, centre));
+    simd.max_f32s(simd.sub_f32s(simd.splat_f32s(1.0), distance), simd.splat_f32s(0.0))
 }
 
 #[inline(always)]
@@ -128,7 +173,6 @@ fn place<const BINS: usize>(value: f32, low: f32, high: f32) -> f32 {
 
 /// One is added to the total, so that a single click does not fill its histogram.
 #[inline(always)]
-fn push_shares(row: &mut Vec<f32>, counts: &[f32]) {
-    let scale = 1.0 / (counts.iter().sum::<f32>() + 1.0);
-    row.extend(counts.iter().map(|count| count * scale));
+fn share_of_one(total: f32) -> f32 {
+    1.0 / (total + 1.0)
 }

@@ -1,4 +1,4 @@
-//! Approximations that the compiler can vectorise, and that give the same bits on every platform.
+//! Approximations that the compiler can vectorise.
 
 use std::f32::consts::{FRAC_PI_2, PI};
 
