@@ -7,7 +7,7 @@ use super::Key;
 use std::f32::consts::TAU;
 use stillme_events::KeyClass::{self, Backspace, Character, Modifier, Navigation, Other, Space};
 
-pub const ROW_LEN: usize = 153;
+pub(super) const LEN: usize = 153;
 
 /// Ends of the histograms, on each measure's own scale.
 const HOLDS: (f32, f32) = (3.9, 5.7);
