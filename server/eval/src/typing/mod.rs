@@ -1,19 +1,32 @@
 //! Typing alone, and fused with the pointer.
 
 pub(crate) mod aalto;
+mod fusion;
 pub(crate) mod kmt;
 
-use crate::Report;
+use crate::{Report, pointer::enrol::Method};
 use anyhow::Context;
 use std::path::{Path, PathBuf};
 use stillme_events::Recording;
+use stillme_features::FeatureSet;
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Protocol {}
+pub enum Protocol {
+    /// Error rates of typing rhythm, on one sentence and on five
+    Typing(aalto::Options),
+    /// Error rates of the pointer and of typing, alone and together
+    Fusion {
+        /// The folder of KMT's raw_kmt_user_*.json files
+        path: PathBuf,
+    },
+}
 
 impl Protocol {
     pub fn run(self) -> anyhow::Result<Report> {
-        match self {}
+        match self {
+            Protocol::Typing(options) => aalto::run(&options),
+            Protocol::Fusion { path } => fusion::run(&path),
+        }
     }
 }
 
@@ -36,4 +49,8 @@ pub(crate) fn joined(parts: &[Recording]) -> Recording {
         keys: parts.iter().flat_map(|part| &part.keys).copied().collect(),
         app: parts.iter().flat_map(|part| &part.app).cloned().collect(),
     }
+}
+
+fn default_method(features: FeatureSet) -> Method {
+    Method { features, model: Default::default(), policy: Default::default() }
 }
