@@ -1,6 +1,7 @@
 //! Builds, starts and stops the binary.
 
 use crate::{Calls, PATIENCE};
+use escargot::CargoBuild;
 use rustix::process::{Pid, Signal, kill_process};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
@@ -14,7 +15,12 @@ use tempfile::TempDir;
 
 /// Built for the whole workspace, so that it shares its dependencies with the tests.
 static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
-    let build = escargot::CargoBuild::new().arg("--workspace").bin("stillme").current_release();
+    let build = CargoBuild::new().arg("--workspace").bin("stillme").current_release();
+    // Cargo sets these for the test, and ring's build script would run again on seeing them.
+    let ours =
+        |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    let build =
+        std::env::vars().map(|(name, _)| name).filter(ours).fold(build, CargoBuild::env_remove);
     build.run().unwrap().path().to_owned()
 });
 
