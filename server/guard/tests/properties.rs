@@ -102,8 +102,8 @@ fn memory_grows_with_use_up_to_its_limit_and_keeps_some_of_the_oldest() {
     assert_eq!(memory.bytes(), 0);
     assert!(!play(0, 5000, &mut memory));
     assert!((1..=2048).contains(&memory.bytes()));
-    assert!(!play(1, 600_000, &mut memory));
-    assert!(memory.revision() > 8192 && memory.bytes() == 32 * 1024);
+    assert!(!play(1, 800_000, &mut memory));
+    assert!(memory.revision() > 12_288 && memory.bytes() == 48 * 1024);
     assert!(play(0, 5000, &mut memory));
 }
 

@@ -11,7 +11,7 @@ use stillme_guard::script::{PATH_RULES, PathCheck};
 /// The highest share that each rule reached.
 pub type Peaks = [f32; PATH_RULES.len()];
 
-/// The shipped limits are at least this far above the people that they were set on.
+/// About as far as the tightest shipped limit is above the highest person.
 const MARGIN: f32 = 1.25;
 
 pub fn peaks(events: &[PointerEvent]) -> Option<Peaks> {

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 /// A bucket is the size of a cache line.
 const SLOTS: usize = 16;
-/// 32 KiB in all.
-const MOST_BUCKETS: usize = 512;
+/// 48 KiB in all.
+const MOST_BUCKETS: usize = 768;
 /// An entry is a fingerprint above a place, or zero.
 const PLACE_BITS: u32 = 10;
 const PLACE_MASK: u32 = (1 << PLACE_BITS) - 1;
