@@ -1,6 +1,6 @@
 //! Times discovery, and the scoring of a window, on simulated users.
 //!
-//! `cargo run --release -p stillme-groups --example discovery_benchmark [USERS]`
+//! `cargo run -p stillme-groups --example discovery_benchmark [USERS]`
 
 #[path = "../tests/simulated/mod.rs"]
 mod simulated;

@@ -75,10 +75,9 @@ impl<'a> HeldOut<'a> {
         sittings.iter().flat_map(|s| s.scores).map(|scores| scores.evidence(self.label)).collect()
     }
 
-    /// The AUC that chance exceeds once in a hundred times with this many people, who give two
-    /// sittings each (Mann and Whitney).
+    /// The AUC that chance exceeds once in a hundred times with this many people (Mann and Whitney).
     fn lucky_auc(&self) -> f32 {
-        let [members, others] = [&self.members, &self.others].map(|all| all.len() as f32 / 2.0);
+        let [members, others] = [&self.members, &self.others].map(|all| all.len() as f32);
         0.5 + 2.33 * ((members + others + 1.0) / (12.0 * members * others)).sqrt()
     }
 }
@@ -124,7 +123,8 @@ fn thresholds(mut lows: Vec<f32>, sittings_a_day: f32) -> Thresholds {
     let count = lows.len() as f32;
     let in_tail = ((count * TAIL).ceil() as usize).min(lows.len() - 1);
     let (tail, edge, _) = lows.select_nth_unstable_by(in_tail, f32::total_cmp);
-    let slope = *edge - Spread::of(tail).mean;
+    // A few people may agree by chance.
+    let slope = (*edge - Spread::of(tail).mean).hypot(1.0 / in_tail.max(1) as f32);
     Thresholds {
         at_one_a_day: *edge - slope * (TAIL * sittings_a_day).ln(),
         slope,

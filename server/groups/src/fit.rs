@@ -198,7 +198,7 @@ impl<'a> Fit<'a> {
             Some(Teacher { rows, label: *label, scores: held_out.split_off(..rows.len())? })
         });
         // A discovered group fits the rows that it was found on by construction, even if people
-        // differ by chance alone. So a half counts for the group that the other half would give.
+        // differ by chance alone. So later rows count for the group that earlier ones would give.
         let label = &|teacher: &Teacher<'_>, known: &[Vec<f32>]| match partition.basis {
             Basis::Discovery => partition.atlas.label(&self.shape.habits(known)),
             Basis::Roles => teacher.label,

@@ -48,7 +48,7 @@ impl Default for GroupSettings {
             least_items: 20,
             classifier: None,
             least_auc: 0.7,
-            items_per_day: 1000.0,
+            items_per_day: 1200.0,
         }
     }
 }

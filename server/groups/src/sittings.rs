@@ -1,9 +1,8 @@
-//! Plays the part of the future: each person's rows are cut in two, and each half is judged by what
-//! the other one shows.
+//! Rehearses what a model will meet: each person's later rows are judged by their earlier ones.
 
 use crate::classifier::Scores;
 use crate::{GroupError, Member, spread};
-use std::{ops::Range, sync::Arc};
+use std::sync::Arc;
 use stillme_engine::WindowPolicy;
 use stillme_features::{FeatureSet, Samples};
 use stillme_models::{Scorer, population::Verifier};
@@ -35,28 +34,21 @@ pub(crate) struct Rehearsal<'a> {
 }
 
 impl Rehearsal<'_> {
-    /// Two for each teacher.
+    /// One for each teacher. Halves are not also swapped: people speed up with practice, and judging
+    /// their past by their present would set thresholds for a change that does not come.
     pub fn sittings<'t>(&self, teachers: &[Teacher<'t>]) -> Result<Vec<Sitting<'t>>, GroupError> {
-        let mut sittings = Vec::new();
-        for (known, judged) in [(0, 1), (1, 0)] {
-            let known_rows = |teacher: &Teacher<'t>| &teacher.rows[self.half(teacher, known)];
-            let profiles = self.profiles(teachers.iter().map(known_rows))?;
-            sittings.extend(teachers.iter().zip(profiles).map(|(teacher, profile)| {
-                let judged = self.half(teacher, judged);
-                Sitting {
-                    label: (self.label)(teacher, known_rows(teacher)),
-                    own: teacher.rows[judged.clone()].iter().map(|r| profile.log_odds(r)).collect(),
-                    scores: &teacher.scores[judged],
-                }
-            }));
-        }
-        Ok(sittings)
-    }
-
-    fn half(&self, teacher: &Teacher<'_>, which: usize) -> Range<usize> {
-        let length = (teacher.rows.len() - self.gap) / 2;
-        let start = which * (teacher.rows.len() - length);
-        start..start + length
+        let half = |teacher: &Teacher<'t>| (teacher.rows.len() - self.gap) / 2;
+        let earlier = |teacher: &Teacher<'t>| &teacher.rows[..half(teacher)];
+        let profiles = self.profiles(teachers.iter().map(earlier))?;
+        let sittings = teachers.iter().zip(profiles).map(|(teacher, profile)| {
+            let later = half(teacher) + self.gap;
+            Sitting {
+                label: (self.label)(teacher, earlier(teacher)),
+                scores: &teacher.scores[later..],
+                own: teacher.rows[later..].iter().map(|row| profile.log_odds(row)).collect(),
+            }
+        });
+        Ok(sittings.collect())
     }
 
     fn profiles<'r>(

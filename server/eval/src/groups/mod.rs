@@ -136,3 +136,6 @@ fn plot_model(model: &GroupModel) -> Bars {
     });
     plot(&features, &groups.collect::<Vec<_>>())
 }
+
+#[cfg(test)]
+mod tests;

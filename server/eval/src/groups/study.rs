@@ -134,7 +134,7 @@ impl Study {
             completed_by: "complete".into(),
             window,
             // Each row of the table is an item that was completed, however long it took.
-            abandon_after: Duration::from_secs_f64(2.0 * MOST_SECONDS),
+            abandon_after: Duration::from_secs_f64(MOST_SECONDS),
             features: self.features.iter().enumerate().map(feature).collect(),
             ..Declaration::default()
         }))
@@ -198,7 +198,7 @@ impl Study {
     }
 }
 
-const MOST_SECONDS: f64 = 365.0 * 24.0 * 3600.0;
+const MOST_SECONDS: f64 = 30.0 * 24.0 * 3600.0;
 
 fn target(column: usize) -> String {
     format!("column-{}", column + 1)
@@ -210,7 +210,7 @@ fn cell(row: &Row<'_>, column: Column, kind: Kind) -> Result<Option<f64>, ReadEr
         (Kind::Happened, Err(error)) => row.choice(column, &ANSWERS).map(Some).map_err(|_| error),
         (Kind::Duration, Ok(Some(seconds))) if seconds < 0.0 => Ok(None),
         (Kind::Duration, Ok(Some(seconds))) if seconds > MOST_SECONDS => {
-            Err(row.error(column, "is more than a year of seconds"))
+            Err(row.error(column, "is more than 30 days of seconds"))
         }
         (Kind::Count, Ok(Some(n))) if n.fract() != 0.0 || !(0.0..=1000.0).contains(&n) => {
             Err(row.error(column, "is not a whole number from 0 to 1000"))
