@@ -3,7 +3,9 @@
 use stillme_proto::v1::{self, session_service_client::SessionServiceClient};
 
 use crate::delivery::Delivery;
-use crate::link::Link;
+use crate::replicas::Replicas;
+use futures_util::future::select_ok;
+use std::sync::Arc;
 use crate::{
     ChallengeOutcome, ConnectOptions, Connection, Decision, Directives, Result, Session,
     SessionOptions, Settings, retry,
@@ -11,13 +13,12 @@ use crate::{
 
 pub(crate) type Rpc = SessionServiceClient<Connection>;
 
-/// A connection to one server. Clones are cheap, and share it and its stream of events.
+/// A connection to a server, or to its replicas. Clones are cheap, and share the streams of events.
 ///
 /// Every call is repeated while the server is unavailable, for at most [`Settings::timeout`].
 #[derive(Clone, Debug)]
 pub struct Client {
-    rpc: Rpc,
-    pub(crate) link: Link,
+    replicas: Arc<Replicas>,
     pub(crate) settings: Settings,
 }
 
@@ -30,8 +31,21 @@ impl Client {
     /// Connects with a private CA or other settings.
     pub async fn connect_with(options: &ConnectOptions, settings: Settings) -> Result<Self> {
         settings.check()?;
-        let rpc = Rpc::new(options.connect().await?);
-        Ok(Self { link: Link::spawn(rpc.clone()), rpc, settings })
+        let connections = vec![(options.url.clone(), options.connect().await?)];
+        Ok(Self { replicas: Replicas::new(connections).into(), settings })
+    }
+
+    /// Connects to servers that share one database, of which one must be up. Each session stays on
+    /// one of them, chosen by its id, and moves while that one does not answer.
+    pub async fn connect_to_replicas(replicas: &[ConnectOptions], settings: Settings) -> Result<Self> {
+        settings.check()?;
+        if replicas.is_empty() {
+            return Err(crate::Error::Invalid("no replica was given".into()));
+        }
+        let connections = replicas.iter().map(|options| Ok((options.url.clone(), options.connect_lazily()?)));
+        let connections = connections.collect::<Result<_>>()?;
+        select_ok(replicas.iter().map(|options| Box::pin(options.connect()))).await?;
+        Ok(Self { replicas: Replicas::new(connections).into(), settings })
     }
 
     /// Opens a session. It can start challenged: see [`Session::latest_decision`].
@@ -48,7 +62,7 @@ impl Client {
     pub async fn decision(&self, session_id: &str) -> Result<Decision> {
         let request = v1::GetDecisionRequest { session_id: session_id.to_owned() };
         let call = |mut rpc: Rpc, request| async move { rpc.get_decision(request).await };
-        Decision::from_field(self.call(&request, call).await?.decision)
+        Decision::from_field(self.call(session_id, &request, call).await?.decision)
     }
 
     /// Reports how any session's challenge ended, and returns the decision after it.
@@ -60,37 +74,54 @@ impl Client {
     ) -> Result<Decision> {
         let request = outcome.request(session_id, challenge_id);
         let call = |mut rpc: Rpc, request| async move { rpc.report_challenge(request).await };
-        Decision::from_field(self.call(&request, call).await?.decision)
+        Decision::from_field(self.call(session_id, &request, call).await?.decision)
+    }
+
+    /// A short-lived token with which a page's collector may write to this open session.
+    pub async fn browser_token(&self, session_id: &str) -> Result<String> {
+        let request = v1::CreateBrowserTokenRequest { session_id: session_id.to_owned() };
+        let call = |mut rpc: Rpc, request| async move { rpc.create_browser_token(request).await };
+        Ok(self.call(session_id, &request, call).await?.token)
     }
 
     /// Terminates any session for good.
     pub async fn terminate(&self, session_id: &str) -> Result<Decision> {
         let request = v1::TerminateSessionRequest { session_id: session_id.to_owned() };
         let call = |mut rpc: Rpc, request| async move { rpc.terminate_session(request).await };
-        Decision::from_field(self.call(&request, call).await?.decision)
+        Decision::from_field(self.call(session_id, &request, call).await?.decision)
     }
 
     pub(crate) async fn open_session(
         &self,
         request: &v1::OpenSessionRequest,
     ) -> Result<v1::OpenSessionResponse> {
-        self.call(request, |mut rpc, request| async move { rpc.open_session(request).await }).await
+        self.call(&request.session_id, request, |mut rpc, request| async move { rpc.open_session(request).await }).await
     }
 
     pub(crate) async fn close_session(&self, session_id: &str) -> Result<()> {
         let request = v1::CloseSessionRequest { session_id: session_id.to_owned() };
         let call = |mut rpc: Rpc, request| async move { rpc.close_session(request).await };
-        self.call(&request, call).await.map(drop)
+        self.call(session_id, &request, call).await.map(drop)
     }
 
     pub(crate) async fn call<Q: Clone, A, F>(
         &self,
-        request: &Q,
+session_id: &str,
+request: &Q,
         method: impl Fn(Rpc, Q) -> F,
     ) -> Result<A>
     where
         F: Future<Output = tonic::Result<tonic::Response<A>>>,
     {
-        retry::call(self.settings.timeout, || method(self.rpc.clone(), request.clone())).await
+        let method = &method;
+        let attempt = |left| {
+            self.replicas.attempt(session_id, move |replica| retry::once(left, method(replica.rpc.clone(), request.clone())))
+        };
+        retry::call(self.settings.timeout, attempt).await
+    }
+
+    /// Sends a batch once.
+    pub(crate) async fn exchange(&self, batch: &v1::EventBatch) -> Result<v1::BatchResult> {
+        self.replicas.attempt(&batch.session_id, |replica| async move { replica.link.exchange(batch.clone()).await }).await
     }
 }

@@ -4,7 +4,7 @@ use std::{net::IpAddr, time::Duration};
 
 use stillme_proto::ApiKey;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
 use crate::{Error, Result};
 
@@ -29,6 +29,8 @@ pub struct ConnectOptions {
     pub api_key: String,
     /// PEM certificates to trust instead of the system's.
     pub ca_pem: Option<Vec<u8>>,
+    /// A PEM certificate and its private key, for a server that asks callers for one.
+    pub identity_pem: Option<Vec<u8>>,
     /// Allows `http://` to any host. Whoever is on the way can then read the key and forge
     /// decisions.
     pub danger_allow_plaintext: bool,
@@ -40,20 +42,27 @@ impl ConnectOptions {
         Self {
             url: url.into(),
             api_key: api_key.into(),
-            ca_pem: None,
+            ca_pem: None, identity_pem: None,
             danger_allow_plaintext: false,
         }
     }
 
     /// Connects now, so that a wrong address or certificate shows at once.
     pub async fn connect(&self) -> Result<Connection> {
-        let key = ApiKey::new(&self.api_key).ok().filter(|_| !self.api_key.trim().is_empty());
-        let key =
-            key.ok_or_else(|| Error::Invalid("the API key must be one line of text".into()))?;
-        let channel = self.endpoint()?.connect().await.map_err(|error| {
+        let key = self.key()?;
+let channel = self.endpoint()?.connect().await.map_err(|error| {
             Error::Unavailable(format!("cannot connect to {}: {}", self.url, root_cause(&error)))
         })?;
         Ok(InterceptedService::new(channel, key))
+    }
+
+    pub(crate) fn connect_lazily(&self) -> Result<Connection> {
+        Ok(InterceptedService::new(self.endpoint()?.connect_lazy(), self.key()?))
+    }
+
+    fn key(&self) -> Result<ApiKey> {
+        let key = ApiKey::new(&self.api_key).ok().filter(|_| !self.api_key.trim().is_empty());
+        key.ok_or_else(|| Error::Invalid("the API key must be one line of text".into()))
     }
 
     fn endpoint(&self) -> Result<Endpoint> {
@@ -74,7 +83,8 @@ impl ConnectOptions {
                     Some(pem) => tls.ca_certificate(Certificate::from_pem(pem)),
                     None => tls.with_native_roots(),
                 };
-                endpoint.tls_config(tls).map_err(|error| invalid(&root_cause(&error)))
+                let tls = self.identity_pem.iter().fold(tls, |tls, pem| tls.identity(Identity::from_pem(pem, pem)));
+endpoint.tls_config(tls).map_err(|error| invalid(&root_cause(&error)))
             }
             Some("http") if self.ca_pem.is_some() => Err(invalid("a CA needs an https:// URL")),
             Some("http") if is_loopback(host) || self.danger_allow_plaintext => Ok(endpoint),

@@ -78,7 +78,7 @@ impl Directives {
                 sleep_until(self.resume_at).await;
                 let watch =
                     |mut rpc: Rpc, request| async move { rpc.watch_directives(request).await };
-                self.client.call(&self.request, watch).await?
+                self.client.call(&self.request.user_id, &self.request, watch).await?
             }
         };
         Ok(self.stream.insert(stream))

@@ -31,6 +31,7 @@ mod directives;
 mod error;
 mod link;
 mod options;
+mod replicas;
 mod retry;
 mod session;
 

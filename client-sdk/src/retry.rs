@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{Error, Result};
 
@@ -29,18 +29,18 @@ impl Backoff {
     }
 }
 
-/// Repeats a call while the server is unavailable, for at most `timeout` in all.
-pub(crate) async fn call<T, F>(timeout: Duration, mut attempt: impl FnMut() -> F) -> Result<T>
+/// Repeats a call while the server is unavailable, for at most `timeout` in all. Each attempt is told
+/// how long is left.
+pub(crate) async fn call<T, F>(timeout: Duration, attempt: impl Fn(Duration) -> F) -> Result<T>
 where
-    F: Future<Output = tonic::Result<tonic::Response<T>>>,
+    F: Future<Output = Result<T>>,
 {
     let deadline = Instant::now() + timeout;
     let mut backoff = Backoff::new();
     loop {
-        let error = match timeout_at(deadline, attempt()).await {
-            Ok(Ok(response)) => return Ok(response.into_inner()),
-            Ok(Err(status)) => Error::from(status),
-            Err(_) => return Err(no_answer(timeout)),
+        let error = match attempt(deadline - Instant::now()).await {
+            Ok(answer) => return Ok(answer),
+            Err(error) => error,
         };
         let pause = backoff.next_pause();
         if !error.is_passing() || Instant::now() + pause >= deadline {
@@ -48,6 +48,13 @@ where
         }
         sleep(pause).await;
     }
+}
+
+pub(crate) async fn once<T>(
+    patience: Duration,
+    call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
+) -> Result<T> {
+    Ok(timeout(patience, call).await.map_err(|_| no_answer(patience))??.into_inner())
 }
 
 pub(crate) fn no_answer(waited: Duration) -> Error {

@@ -82,7 +82,11 @@ impl SessionService for Noop {
         empty()
     }
 
-    async fn terminate_session(
+    async fn create_browser_token(&self, _: Request<CreateBrowserTokenRequest>) -> Reply<CreateBrowserTokenResponse> {
+empty()
+}
+
+async fn terminate_session(
         &self,
         _: Request<TerminateSessionRequest>,
     ) -> Reply<TerminateSessionResponse> {

@@ -1,14 +1,14 @@
 //! `stillme demo`: a takeover among simulated people, on the real server and through the SDK.
 
 use crate::output::{self, Output, two_places};
-use crate::{enroll::enrol, place};
+use crate::enroll::enrol;
 use anyhow::{Context, bail, ensure};
-use std::time::Duration;
-use stillme_client::{ChallengeOutcome, Client, ConnectOptions, Decision, Directive};
+use std::{io::IsTerminal, net::Ipv4Addr, time::Duration};
+use stillme_client::{Authentication, ChallengeOutcome, Client, ConnectOptions, Decision, Directive};
 use stillme_client::{PointerEvent, Session, SessionOptions, Settings};
 use stillme_proto::v1;
 use stillme_recordings::simulate::Person;
-use stillme_service::Config;
+use stillme_service::{Config, Lifetime, Server};
 
 const PEOPLE: u64 = 12;
 const ENROLMENT_EVENTS: usize = 6_000;
@@ -20,12 +20,41 @@ const MOST_STRANGER_STEPS: usize = 30;
 const STEP_PAUSE: Duration = Duration::from_millis(150);
 const BAR_WIDTH: usize = 30;
 
-pub async fn run(output: Output) -> anyhow::Result<()> {
-    let dir = tempfile::tempdir()?;
-    let mut config = Config { data_dir: dir.path().into(), ..Config::default() };
-    place::make_private(&mut config);
-    place::with_own_server(config, async |options| Demo { output, events: 0 }.show(&options).await)
-        .await
+#[derive(clap::Args)]
+pub struct Options {
+    /// Afterwards, serve a page on which to try it with your own mouse [default: in a terminal]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    serve: Option<bool>,
+}
+
+impl Options {
+    pub async fn run(self, output: Output) -> anyhow::Result<()> {
+        let (dir, anywhere) = (tempfile::tempdir()?, (Ipv4Addr::LOCALHOST, 0).into());
+        let config = Config { data_dir: dir.path().into(), listen: anywhere, http_listen: Some(anywhere), ..Config::default() };
+        let server = Server::start(config, Lifetime::Demo).await?;
+        let options = ConnectOptions::new(&server.url, &server.admin_key);
+        let watched = std::io::stdin().is_terminal() && std::io::stdout().is_terminal() && !output.json;
+        let show = async {
+            Demo { output, events: 0 }.show(&options).await?;
+            if self.serve.unwrap_or(watched) { let_try(&server, &options).await } else { Ok(()) }
+        };
+        // Ctrl-C ends the show and not the process, so that the temporary store is removed.
+        let outcome = tokio::select! {
+            outcome = show => outcome,
+            _ = tokio::signal::ctrl_c() => Ok(()),
+        };
+        server.drain().await;
+        outcome
+    }
+}
+
+async fn let_try(server: &Server, options: &ConnectOptions) -> anyhow::Result<()> {
+    let client = Client::connect_with(options, Settings::default()).await?;
+    let visitor = SessionOptions { session_id: "try-it".into(), ..SessionOptions::new("visitor") };
+    let _session = client.open(SessionOptions { authentication: Authentication::Strong, simulated: true, ..visitor }).await?;
+    let (url, key) = (server.http_url.as_deref().unwrap_or_default(), &server.admin_key);
+    output::line(format_args!("\nTry it with your own mouse, and press Ctrl-C when you are done:\n{url}/try-it#{key}"))?;
+    std::future::pending().await
 }
 
 struct Demo {

@@ -1,7 +1,11 @@
 //! The `stillme` command.
 
+mod audit;
+mod backup;
 mod demo;
 mod enroll;
+mod groups;
+mod keys;
 mod output;
 mod place;
 mod profiles;
@@ -29,8 +33,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Watch a simulated takeover being caught, on a temporary server
-    Demo,
-    /// Run the server
+    Demo(demo::Options),
+/// Run the server
     Serve(serve::Serve),
     /// Enrol users from DIR/<user>/<recording>
     Enroll(enroll::Enroll),
@@ -39,8 +43,24 @@ enum Command {
     /// List, inspect, retrain, reset or roll back profiles
     #[command(subcommand)]
     Profiles(profiles::Profiles),
+    /// Discover, list and assign the groups that judge application events
+    #[command(subcommand)]
+    Groups(groups::Groups),
+    /// Create, list, rotate and revoke API keys
+    #[command(subcommand)]
+    Keys(keys::Keys),
+    /// Show directives, challenge outcomes and admin actions
+    Audit(audit::Audit),
+    /// Print all that is stored about a user, as JSON Lines
+    Export(profiles::User),
     /// Erase all that is stored about a user
     Erase(profiles::User),
+    /// Write an encrypted backup of every tenant
+    Backup(backup::Backup),
+    /// Fill an empty store from a backup
+    Restore(backup::Restore),
+    /// Put the store under a new master key
+    RotateMasterKey(backup::RotateMasterKey),
     /// Measure accuracy on a public data set
     #[command(subcommand)]
     Eval(stillme_eval::Protocol),
@@ -69,12 +89,19 @@ fn run(Cli { command, json }: Cli) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {
         match command {
-            Command::Demo => demo::run(output).await,
+            Command::Demo(options) => options.run(output).await,
             Command::Serve(serve) => serve.run().await,
             Command::Enroll(enroll) => enroll.run(output).await,
             Command::Replay(replay) => replay.run(output).await,
             Command::Profiles(profiles) => profiles.run(output).await,
+            Command::Groups(groups) => groups.run(output).await,
+            Command::Keys(keys) => keys.run(output).await,
+            Command::Audit(audit) => audit.run(output).await,
+            Command::Export(user) => user.export().await,
             Command::Erase(user) => user.erase(output).await,
+            Command::Backup(backup) => backup.run().await,
+            Command::Restore(restore) => restore.run().await,
+            Command::RotateMasterKey(rotation) => rotation.run().await,
             Command::Eval(protocol) => output.report(&protocol.run()?),
         }
     });

@@ -1,6 +1,7 @@
 //! Prints results for people or for scripts.
 
 use std::{fmt::Display, io::Write};
+use std::time::{Duration, UNIX_EPOCH};
 use stillme_eval::Report;
 
 #[derive(Clone, Copy)]
@@ -29,9 +30,9 @@ pub fn complain(error: &anyhow::Error) {
     eprintln!("error: {}", causes.join(": "));
 }
 
-/// `STATE_MONITORING` as `monitoring`.
-pub fn word(enum_name: &str) -> String {
-    enum_name.split_once('_').map_or(enum_name, |(_, word)| word).to_lowercase()
+pub fn timestamp(millis: i64) -> String {
+    let time = UNIX_EPOCH + Duration::from_millis(millis.try_into().unwrap_or(0));
+    humantime_serde::re::humantime::format_rfc3339_seconds(time).to_string()
 }
 
 pub fn two_places(value: Option<impl Display>) -> String {

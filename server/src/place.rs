@@ -27,6 +27,12 @@ pub struct Place {
     /// Send the key unencrypted to a host that is not loopback
     #[arg(long, requires = "server")]
     danger_allow_plaintext: bool,
+    /// Show this PEM certificate and private key, in one file, to a server that asks for one
+    #[arg(long, value_name = "FILE", requires = "server")]
+    identity_file: Option<PathBuf>,
+    /// Act for this tenant, with the server's own admin.key
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
 }
 
 #[derive(PartialEq)]
@@ -44,42 +50,47 @@ impl Place {
         work: impl AsyncFnOnce(Connection) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         if let (Some(url), Some(key_file)) = (&self.server, &self.api_key_file) {
-            let mut options = ConnectOptions::new(url, read(key_file)?);
+            let mut options = self.options(url, &read(key_file)?);
+options.identity_pem = self.identity_file.as_deref().map(read).transpose()?.map(String::into_bytes);
             options.ca_pem = self.ca_file.as_deref().map(read).transpose()?.map(String::into_bytes);
             options.danger_allow_plaintext = self.danger_allow_plaintext;
             return work(options.connect().await?).await;
         }
         let config = self.config()?;
-        let dir = config.data_dir.display();
-        ensure!(
-            store == Store::MayBeNew || config.data_dir.is_dir(),
-            "the data directory {dir} does not exist"
-        );
-        with_own_server(config, async |options| work(options.connect().await?).await).await
+        if store == Store::MustExist {
+            check_exists(&config)?;
+        }
+        let server = Server::start(config, Lifetime::Command).await?;
+        let outcome = async { work(self.options(&server.url, &server.admin_key).connect().await?).await }.await;
+        server.drain().await;
+        outcome
     }
 
     /// The configuration of the command's own server. A running server's is not known.
     pub fn config(&self) -> anyhow::Result<Config> {
-        Config::load(self.config.as_deref(), |config| {
-            config.data_dir = self.data_dir.clone().unwrap_or_else(|| config.data_dir.clone());
-            make_private(config);
-        })
+        own_config(self.config.as_deref(), self.data_dir.as_deref())
+    }
+
+    fn options(&self, url: &str, key: &str) -> ConnectOptions {
+        let tenant = self.tenant.as_ref().map(|name| format!("@{name}")).unwrap_or_default();
+        ConnectOptions::new(url, format!("{}{tenant}", key.trim()))
     }
 }
 
-pub fn make_private(config: &mut Config) {
-    config.listen = (Ipv4Addr::LOCALHOST, 0).into();
-    (config.http_listen, config.tls, config.telemetry.otlp_endpoint) = (None, None, None);
+/// The configuration for a command that opens the store itself, and that nobody else can reach.
+pub fn own_config(file: Option<&Path>, data_dir: Option<&Path>) -> anyhow::Result<Config> {
+    Config::load(file, |config| {
+        config.data_dir = data_dir.map_or_else(|| config.data_dir.clone(), Path::to_owned);
+        config.listen = (Ipv4Addr::LOCALHOST, 0).into();
+        (config.http_listen, config.tls, config.telemetry.otlp_endpoint) = (None, None, None);
+    })
 }
 
-pub async fn with_own_server<T>(
-    config: Config,
-    work: impl AsyncFnOnce(ConnectOptions) -> anyhow::Result<T>,
-) -> anyhow::Result<T> {
-    let server = Server::start(config, Lifetime::Command).await?;
-    let outcome = work(ConnectOptions::new(&server.url, &server.admin_key)).await;
-    server.drain().await;
-    outcome
+/// A misspelt directory must not pass for an empty store.
+pub fn check_exists(config: &Config) -> anyhow::Result<()> {
+    let dir = &config.data_dir;
+    ensure!(config.store != "sled" || dir.is_dir(), "the data directory {} does not exist", dir.display());
+    Ok(())
 }
 
 fn read(path: &Path) -> anyhow::Result<String> {

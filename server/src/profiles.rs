@@ -1,6 +1,7 @@
 //! `stillme profiles` and `stillme erase`.
 
-use crate::output::{self, Output, two_places, word};
+use crate::output::{self, Output, two_places};
+use stillme_service::json::word;
 use crate::place::{Place, Store};
 use serde_json::json;
 use stillme_client::Connection;
@@ -32,10 +33,10 @@ pub enum Profiles {
 #[derive(clap::Args)]
 pub struct User {
     #[command(flatten)]
-    place: Place,
-    /// The account
+    pub place: Place,
+/// The account
     #[arg(long = "user", value_name = "NAME")]
-    name: String,
+    pub name: String,
 }
 
 impl Profiles {
@@ -90,6 +91,18 @@ impl Profiles {
 }
 
 impl User {
+    pub async fn export(self) -> anyhow::Result<()> {
+        let request = v1::ExportUserRequest { user_id: self.name };
+        let export = async |connection| {
+            let mut lines = Client::new(connection).export_user(request).await?.into_inner();
+            while let Some(next) = lines.message().await? {
+                output::line(next.line)?;
+            }
+            Ok(())
+        };
+        self.place.with(Store::MustExist, export).await
+    }
+
     pub async fn erase(self, output: Output) -> anyhow::Result<()> {
         let request = v1::EraseUserRequest { user_id: self.name.clone() };
         let erase = async |connection| {
@@ -159,7 +172,7 @@ pub fn report(statuses: &[ProfileStatus]) -> Report {
             table.row(user.iter().chain(&cells));
         }
     }
-    Report { json: statuses.iter().map(as_json).collect(), tables: vec![table] }
+    Report { json: statuses.iter().map(stillme_service::json::status).collect(), tables: vec![table] }
 }
 
 fn summary(source: &v1::SourceStatus) -> &str {
@@ -170,27 +183,3 @@ fn summary(source: &v1::SourceStatus) -> &str {
     }
 }
 
-fn as_json(status: &ProfileStatus) -> serde_json::Value {
-    let source = |source: &v1::SourceStatus| {
-        json!({
-            "source": word(source.source().as_str_name()),
-            "ready": source.ready,
-            "problem": source.problem,
-            "model": source.model,
-            "chunks": source.chunks,
-            "chunks_needed": source.chunks_needed,
-            "devices": source.devices,
-            "population_version": source.population_version,
-            "threshold": source.threshold,
-            "holds_budget": source.holds_budget,
-        })
-    };
-    json!({
-        "user": status.user_id,
-        "version": status.version,
-        "earlier_versions": status.earlier_versions,
-        "update_time_ms": status.update_time_ms,
-        "group": status.group,
-        "sources": status.sources.iter().map(source).collect::<Vec<_>>(),
-    })
-}

@@ -1,7 +1,8 @@
 //! `stillme replay`.
 
 use crate::enroll::pieces_of;
-use crate::output::{self, Output, two_places, word};
+use crate::output::{self, Output, two_places};
+use stillme_service::json::word;
 use crate::place::{Place, Store};
 use anyhow::{Context, ensure};
 use futures_util::StreamExt;

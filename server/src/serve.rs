@@ -16,7 +16,7 @@ pub struct Serve {
     /// The gRPC address [default: 127.0.0.1:50051]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
-    /// Serve /metrics and /healthz on this address
+    /// Serve browsers, proxies, the console and metrics on this address
     #[arg(long, value_name = "ADDR")]
     http_listen: Option<SocketAddr>,
     /// Listen without TLS on an address that is not loopback
@@ -33,16 +33,16 @@ impl Serve {
         let telemetry = Telemetry::install(&config.telemetry)?;
         let server = Server::start(config, Lifetime::Service).await?;
         output::line(format_args!("listening on {}", server.url))?;
-        if let Some(address) = server.http_address {
+        if let Some(url) = &server.http_url {
             // Whoever waited for the first line may have closed the pipe since.
-            output::line(format_args!("metrics on http://{address}/metrics")).ok();
+            output::line(format_args!("http on {url}")).ok();
         }
         loop {
             tokio::select! {
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
                 _ = hang_up.recv() => match self.load() {
-                    Ok(config) => server.reload(config),
+                    Ok(config) => server.reload(&config),
                     Err(error) => tracing::error!(error = format!("{error:#}"), "the policy stays as it was"),
                 },
             }

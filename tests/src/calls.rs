@@ -3,6 +3,7 @@
 use crate::{pointer, user};
 use stillme_client::Connection;
 use stillme_events::{Events, Recording};
+use stillme_proto::v1::admin_service_client::AdminServiceClient;
 use stillme_proto::v1::profile_service_client::ProfileServiceClient;
 use stillme_proto::v1::session_service_client::SessionServiceClient;
 use stillme_proto::v1::{
@@ -23,6 +24,18 @@ impl Calls {
 
     pub fn profiles(&self) -> ProfileServiceClient<Connection> {
         ProfileServiceClient::new(self.0.clone())
+    }
+
+    pub fn admin(&self) -> AdminServiceClient<Connection> {
+        AdminServiceClient::new(self.0.clone())
+    }
+
+    pub async fn terminate(&self, session_id: &str) -> Result<(), Status> {
+        self.sessions().terminate_session(v1::TerminateSessionRequest { session_id: session_id.into() }).await.map(drop)
+    }
+
+    pub async fn erase(&self, user_id: &str) -> Result<bool, Status> {
+        Ok(self.profiles().erase_user(v1::EraseUserRequest { user_id: user_id.into() }).await?.into_inner().existed)
     }
 
     /// Enrols the simulated people with seeds below `count`, with the default model.
@@ -114,6 +127,7 @@ impl Calls {
             challenge_id: decision.challenge.clone().unwrap().id,
             outcome: outcome.into(),
             authentication: how.into(),
+id_token: String::new(),
         };
         Ok(self.sessions().report_challenge(request).await?.into_inner().decision.unwrap())
     }

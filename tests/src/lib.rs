@@ -7,9 +7,11 @@
 )]
 
 mod calls;
+mod postgres;
 mod process;
 
 pub use calls::{Calls, Feed};
+pub use postgres::Cluster;
 pub use process::{Server, run, stillme, succeed};
 
 use std::path::Path;

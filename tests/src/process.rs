@@ -17,17 +17,18 @@ use tempfile::TempDir;
 static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let build = CargoBuild::new().arg("--workspace").bin("stillme").current_release();
     // Cargo sets these for the test, and ring's build script would run again on seeing them.
-    let ours =
-        |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    let build =
-        std::env::vars().map(|(name, _)| name).filter(ours).fold(build, CargoBuild::env_remove);
+    let ours = |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    let build = std::env::vars().map(|(name, _)| name).filter(ours).fold(build, CargoBuild::env_remove);
     build.run().unwrap().path().to_owned()
 });
 
 /// The `stillme` command, shielded from the developer's own settings.
 pub fn stillme() -> Command {
-    let mut command = Command::new(&*BINARY);
-    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("STILLME_")) {
+    shielded(Command::new(&*BINARY))
+}
+
+fn shielded(mut command: Command) -> Command {
+for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("STILLME_")) {
         command.env_remove(name);
     }
     command
@@ -50,23 +51,67 @@ pub fn succeed(command: &mut Command) -> String {
 pub struct Server {
     pub url: String,
     pub key: String,
-    http_address: String,
-    child: Child,
+    pub http_address: String,
+child: Child,
     dir: TempDir,
 }
 
 impl Server {
-    /// `config` is TOML.
+    /// `config` is TOML. The store is a new database if `TEST_POSTGRES_URL` is set, and else sled.
     pub fn start(config: &str) -> Self {
+        Self::on(&crate::postgres::suite_store(), config)
+    }
+
+    /// `store` is `sled` or a URL.
+    pub fn on(store: &str, config: &str) -> Self {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join("config.toml"), config).unwrap();
+        fs::write(dir.path().join("store"), store).unwrap();
+        Self::in_dir(dir)
+    }
+
+    /// Another server on the same database, with the same keys.
+    pub fn replica(&self) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        fs::create_dir(dir.path().join("data")).unwrap();
+        for file in ["config.toml", "store", "data/master.key", "data/admin.key"] {
+            fs::copy(self.dir.path().join(file), dir.path().join(file)).unwrap();
+        }
+        Self::in_dir(dir)
+    }
+
+    fn in_dir(dir: TempDir) -> Self {
         let (child, url, http_address) = spawn(dir.path(), "127.0.0.1:0");
         let key = fs::read_to_string(dir.path().join("data/admin.key")).unwrap();
         Self { url, key, http_address, child, dir }
     }
 
     pub async fn connect(&self) -> Calls {
-        Calls(ConnectOptions::new(&self.url, &self.key).connect().await.unwrap())
+        self.connect_with(&self.key).await
+    }
+
+    pub async fn connect_with(&self, key: &str) -> Calls {
+        Calls(ConnectOptions::new(&self.url, key).connect().await.unwrap())
+    }
+
+    /// A new key with these scopes, such as `ingest,decide`.
+    pub fn create_key(&self, scopes: &str, tenant: &str) -> String {
+        succeed(&mut self.command(&["keys", "create", "--name", "test", "--scope", scopes, "--tenant", tenant])).trim().into()
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    /// One HTTP request, such as `GET /healthz`. Returns the status and the whole answer.
+    pub fn http(&self, request: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
+        let mut stream = TcpStream::connect(&self.http_address).unwrap();
+        let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let request = format!("{request} HTTP/1.0\r\n{headers}content-length: {}\r\n\r\n{body}", body.len());
+        stream.write_all(request.as_bytes()).unwrap();
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).unwrap();
+        (answer.split(' ').nth(1).unwrap().parse().unwrap(), answer)
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -87,18 +132,9 @@ impl Server {
         fs::read_to_string(self.dir.path().join("log")).unwrap()
     }
 
-    /// The Prometheus page.
-    pub fn metrics(&self) -> String {
-        let mut stream = TcpStream::connect(&self.http_address).unwrap();
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-        let mut page = String::new();
-        stream.read_to_string(&mut page).unwrap();
-        page
-    }
-
     /// The sum of a metric's series whose labels contain `label`.
     pub fn metric(&self, name: &str, label: &str) -> f64 {
-        let page = self.metrics();
+        let (_, page) = self.http("GET /metrics", &[], "");
         let series = page
             .lines()
             .filter(|line| line.starts_with(&format!("{name}{{")) && line.contains(label));
@@ -108,7 +144,7 @@ impl Server {
     /// Replaces the configuration file and sends SIGHUP.
     pub fn reload(&self, config: &str) {
         fs::write(self.dir.path().join("config.toml"), config).unwrap();
-        kill_process(Pid::from_child(&self.child), Signal::HUP).unwrap();
+        kill_process(self.pid(), Signal::HUP).unwrap();
     }
 
     /// SIGKILL.
@@ -119,7 +155,7 @@ impl Server {
 
     /// SIGTERM, and waits for the end.
     pub fn terminate(&mut self) -> ExitStatus {
-        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+        kill_process(self.pid(), Signal::TERM).unwrap();
         let start = Instant::now();
         while self.child.try_wait().unwrap().is_none() {
             assert!(start.elapsed() < PATIENCE, "the server did not stop");
@@ -147,7 +183,10 @@ impl Drop for Server {
 
 fn spawn(dir: &Path, address: &str) -> (Child, String, String) {
     let log = File::options().create(true).append(true).open(dir.join("log")).unwrap();
-    let mut command = stillme();
+    let mut command = shielded(Command::new("sh"));
+    // With this signal ignored, a limit on the size of files acts like a full disk.
+    command.args(["-c", r#"trap '' XFSZ; exec "$0" "$@""#]).arg(&*BINARY);
+    command.env("STILLME_STORE", fs::read_to_string(dir.join("store")).unwrap());
     command.args(["serve", "--config", "config.toml", "--data-dir", "data"]);
     command.args(["--listen", address, "--http-listen", "127.0.0.1:0"]);
     let mut child = command.current_dir(dir).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
@@ -159,6 +198,6 @@ fn spawn(dir: &Path, address: &str) -> (Child, String, String) {
         }
     };
     let url = announced("listening on ");
-    let http_address = announced("metrics on http://").replace("/metrics", "");
+    let http_address = announced("http on ").split_once("://").unwrap().1.to_owned();
     (child, url, http_address)
 }

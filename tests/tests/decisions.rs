@@ -46,12 +46,8 @@ async fn challenges_terminations_and_profiles_survive_a_kill() {
     let failing = calls.open("failed", &user(1)).await.lose_to_a_stranger().await;
     calls.report("failed", &failing, ChallengeOutcome::Failed, PASSWORD).await.unwrap();
     calls.open("ended", &user(2)).await;
-    calls
-        .sessions()
-        .terminate_session(v1::TerminateSessionRequest { session_id: "ended".into() })
-        .await
-        .unwrap();
-    let mut allowed = calls.open("allowed", &user(3)).await;
+    calls.terminate("ended").await.unwrap();
+
 
     server.restart();
     let calls = server.connect().await;
@@ -65,8 +61,6 @@ async fn challenges_terminations_and_profiles_survive_a_kill() {
         assert_eq!(decision.directive(), Directive::Terminate);
         assert!(decision.reasons.contains(&reason.to_owned()));
     }
-    let unknown = calls.submit(allowed.batch(Default::default())).await.unwrap_err();
-    assert_eq!(unknown.code(), Code::NotFound);
     calls.open("allowed", &user(3)).await.lose_to_a_stranger().await;
 }
 
@@ -116,8 +110,9 @@ async fn an_expired_or_cancelled_challenge_is_issued_again() {
 
 #[tokio::test]
 async fn silence_is_a_state_and_an_idle_session_expires() {
-    let (server, calls) =
-        enrolled("policy.stale_after = '200ms'\nlimits.session_idle = '3s'").await;
+    let server = Server::on("sled", "policy.stale_after = '200ms'\nlimits.session_idle = '3s'");
+let calls = server.connect().await;
+calls.enrol_people(6).await;
     calls.open("s", &user(0)).await.play(&pointer(0, 1, 600)).await;
     let stale = eventually("the session is stale", async || {
         Some(calls.decision("s").await.unwrap()).filter(|now| now.state() == State::Stale)

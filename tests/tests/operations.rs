@@ -50,19 +50,23 @@ async fn calls_need_the_key_but_health_and_reflection_do_not() {
 }
 
 #[tokio::test]
-async fn tls_is_served_and_the_certificate_is_checked() {
+async fn mutual_tls_checks_both_certificates() {
     let dir = tempfile::tempdir().unwrap();
-    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let (certificate, key) = (dir.path().join("cert.pem"), dir.path().join("key.pem"));
-    std::fs::write(&certificate, issued.cert.pem()).unwrap();
-    std::fs::write(&key, issued.signing_key.serialize_pem()).unwrap();
-    let server =
-        Server::start(&format!("tls = {{ certificate = {certificate:?}, key = {key:?} }}"));
-
-    let untrusting = ConnectOptions::new(&server.url, &server.key);
-    assert!(server.url.starts_with("https://") && untrusting.connect().await.is_err());
-    let trusting = ConnectOptions { ca_pem: Some(issued.cert.pem().into()), ..untrusting };
-    Calls(trusting.connect().await.unwrap()).open("s", "somebody").await;
+    let issue = |name: &str| {
+        let issued = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
+        let (path, both) = (dir.path().join(name), issued.cert.pem() + &issued.signing_key.serialize_pem());
+        std::fs::write(&path, &both).unwrap();
+        (path, Some(both.into_bytes()))
+    };
+    let ((own, ca_pem), (client_ca, known), (_, unknown)) = (issue("127.0.0.1"), issue("known"), issue("unknown"));
+    let server = Server::start(&format!("tls = {{ certificate = {own:?}, key = {own:?}, client_ca = {client_ca:?} }}"));
+    let admitted = async |ca_pem: &Option<Vec<u8>>, identity_pem| {
+        let options = ConnectOptions { ca_pem: ca_pem.clone(), identity_pem, ..ConnectOptions::new(&server.url, &server.key) };
+        let Ok(connection) = options.connect().await else { return false };
+        Calls(connection).erase("nobody").await.is_ok()
+    };
+    assert!(server.url.starts_with("https://") && admitted(&ca_pem, known.clone()).await);
+    assert!(!admitted(&None, known).await && !admitted(&ca_pem, None).await && !admitted(&ca_pem, unknown).await);
 }
 
 #[test]
@@ -106,7 +110,7 @@ fn a_bad_configuration_is_refused_with_the_place_of_each_fault() {
 
 #[tokio::test]
 async fn a_directory_in_use_is_named_and_left_alone() {
-    let server = Server::start("");
+let server = Server::on("sled", "");
     let (listed, _, errors) =
         run(stillme().args(["profiles", "list", "--data-dir"]).arg(server.data_dir()));
     assert!(!listed && errors.contains("in use by another stillme process"), "{errors}");
@@ -115,7 +119,7 @@ async fn a_directory_in_use_is_named_and_left_alone() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sigterm_drains_despite_a_stalled_client_and_keeps_what_was_learned() {
-    let mut server = Server::start("drain_deadline = '3s'");
+    let mut server = Server::on("sled", "drain_deadline = '3s'");
     let calls = server.connect().await;
     calls
         .open_as("s", "somebody", v1::Authentication::Strong)

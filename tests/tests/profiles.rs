@@ -160,16 +160,14 @@ async fn a_failed_enrolment_replaces_nothing_and_a_wrong_one_rolls_back() {
 
 #[tokio::test]
 async fn erasing_a_user_leaves_nothing_of_them_and_the_others_whole() {
-    let mut server = Server::start("");
+    let mut server = Server::on("sled", "");
     let calls = server.connect().await;
     calls.enrol_people(4).await;
     let population = pointer_status(&calls, &user(1)).await.population_version;
     calls.open("a-session-id", &user(0)).await.lose_to_a_stranger().await;
     for existed in [true, false] {
-        let reply =
-            calls.profiles().erase_user(v1::EraseUserRequest { user_id: user(0) }).await.unwrap();
-        assert_eq!(reply.into_inner().existed, existed);
-    }
+        assert_eq!(calls.erase(&user(0)).await.unwrap(), existed);
+}
 
     server.restart();
     let calls = server.connect().await;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 use stillme_features::Source;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
     pub state: State,
     pub directive: Directive,
@@ -21,7 +21,7 @@ pub struct Decision {
 }
 
 /// How much is known about the session. Not knowing is a state, never a score.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
     /// The user has no profile.
     Enrolling,
@@ -63,6 +63,8 @@ impl Directive {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Challenge {
     pub id: ChallengeId,
+    /// When the session was challenged. Issuing the challenge again does not move it.
+    pub since: Millis,
     pub expires: Millis,
 }
 
@@ -114,6 +116,9 @@ reasons! {
     CoarseClock => "coarse_clock",
     Grace => "grace",
     Shadow => "shadow",
+    EvidenceRequired => "evidence_required",
+    Silence => "silence",
+    LoggedOut => "logged_out",
 }
 
 impl Reason {

@@ -84,14 +84,14 @@ impl Interest {
 }
 
 /// Rows to learn from, and the reason to believe that they are the owner's.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lesson {
     pub features: FeatureSet,
     pub warrant: Warrant,
     pub samples: Samples,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Warrant {
     /// The user has no profile and logged in with a second factor.
     StrongLogin,
@@ -119,6 +119,11 @@ struct Page {
 impl Notebook {
     pub fn is_empty(&self) -> bool {
         self.pages.iter().all(Option::is_none)
+    }
+
+    /// The rows that it holds.
+    pub fn len(&self) -> usize {
+        self.pages.iter().flatten().map(|page| page.lesson.samples.len()).sum()
     }
 
     /// Takes every chunk of the session in turn, and returns a lesson when one is complete.

@@ -5,6 +5,7 @@
 
 mod collectors;
 mod decision;
+mod enforcement;
 mod learning;
 mod models;
 pub mod offline;
@@ -16,6 +17,7 @@ mod standing;
 mod window;
 
 pub use decision::{Challenge, ChallengeId, Decision, Directive, Reason, Reasons, State};
+pub use enforcement::{Demand, EnforcementPolicy, Evidence};
 pub use learning::{Interest, LearningPolicy, Lesson, Notebook, Warrant};
 pub use models::{SourceModel, UserModels};
 pub use policy::{Policy, out_of_range};

@@ -31,6 +31,10 @@ impl SourceModel {
         &*self.scorer
     }
 
+    pub fn into_scorer(self) -> Arc<dyn Scorer> {
+        self.scorer
+    }
+
     pub fn threshold(&self, policy: &Policy) -> f32 {
         let by_budget = || self.scorer.threshold(policy.false_challenges_per_day).value;
         policy.threshold.unwrap_or_else(by_budget)

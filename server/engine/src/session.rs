@@ -5,13 +5,14 @@ use crate::screen::Screen;
 use crate::sources::Sources;
 use crate::{Challenge, ChallengeId, Decision, Entry, Millis, Outcome, Policy, Reading, Reason};
 use crate::{Reasons, Refusal, Standing, State, UserModels, Window, millis};
+use serde::{Deserialize, Serialize};
 use std::{cell::RefCell, sync::Arc};
 use stillme_events::Events;
 use stillme_features::{Abstention, FeatureSet, Source, context::Application};
 use stillme_models::probability;
 
 /// What a session is opened with.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Terms {
     /// Each challenge counts as passed at once, and neither the clock nor the replay memory is
     /// touched.
@@ -94,6 +95,7 @@ pub struct Session {
     grace: Option<Grace>,
     events: u64,
     last_scored: Millis,
+    stepped_up: Option<Millis>,
     device: u64,
 }
 
@@ -126,6 +128,7 @@ impl Session {
             grace: None,
             events: 0,
             last_scored: 0,
+            stepped_up: None,
             device: 0,
         }
     }
@@ -140,6 +143,15 @@ impl Session {
 
     pub fn events(&self) -> u64 {
         self.events
+    }
+
+    pub fn last_scored(&self) -> Millis {
+        self.last_scored
+    }
+
+    /// When a challenge was last passed.
+    pub fn stepped_up(&self) -> Option<Millis> {
+        self.stepped_up
     }
 
     pub fn ingest(
@@ -247,15 +259,7 @@ impl Session {
         self.standing.check_report(id, now)?;
         self.last_report = Some((id, outcome));
         match outcome {
-            Outcome::Passed { second_factor } => {
-                self.start_afresh();
-                self.terms.authenticated = now;
-                self.grace = (second_factor && !self.terms.exempt).then(|| Grace {
-                    until: now.saturating_add(millis(policy.grace)),
-                    chunks: Default::default(),
-                    device: self.device,
-                });
-            }
+            Outcome::Passed { second_factor } => self.pass(second_factor, policy, now),
             Outcome::Failed => self.terminate(Reason::ChallengeFailed),
             Outcome::Cancelled => self.issue(self.standing.reasons(), policy, now),
         }
@@ -267,11 +271,32 @@ impl Session {
         self.standing = Standing::Terminated { reasons: self.standing.reasons() | reason };
     }
 
+    /// Takes over the standing that another replica stored, with the report that led to it.
+    pub fn adopt(&mut self, standing: Standing, outcome: Option<Outcome>, policy: &Policy, now: Millis) {
+        if standing == Standing::Allowed && self.standing.challenge().is_some() {
+            self.pass(outcome == Some(Outcome::Passed { second_factor: true }), policy, now);
+        } else if standing != Standing::Allowed {
+            self.grace = None;
+        }
+        self.standing = standing;
+    }
+
+    fn pass(&mut self, second_factor: bool, policy: &Policy, now: Millis) {
+        self.start_afresh();
+        (self.terms.authenticated, self.stepped_up) = (now, Some(now));
+        self.grace = (second_factor && !self.terms.exempt).then(|| Grace {
+            until: now.saturating_add(millis(policy.grace)),
+            chunks: Default::default(),
+            device: self.device,
+        });
+    }
+
     fn issue(&mut self, reasons: Reasons, policy: &Policy, now: Millis) {
         self.grace = None;
         self.terms.nonce = self.terms.nonce.wrapping_add(1);
         let challenge = Challenge {
             id: ChallengeId(self.terms.nonce),
+            since: self.standing.challenge().map_or(now, |open| open.since),
             expires: now.saturating_add(millis(policy.challenge_ttl)),
         };
         self.standing = Standing::Challenged { challenge, reasons };

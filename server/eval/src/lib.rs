@@ -2,7 +2,7 @@
 
 mod automation;
 mod drift;
-mod groups;
+pub mod groups;
 pub mod metrics;
 pub mod paper;
 pub mod plot;

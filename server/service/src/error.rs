@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 use stillme_engine::Refusal;
 use stillme_proto::Malformed;
-use stillme_store::StoreError;
+use stillme_identity::TokenError;
+use stillme_store::{Scope, StoreError};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 const MAX_NAME_BYTES: usize = 256;
+pub(crate) const MAX_ROLES: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -23,6 +25,16 @@ pub(crate) enum Error {
     UnknownSession,
     #[error("nothing is stored about the user")]
     UnknownUser,
+    #[error("there is no such {0}")]
+    Unknown(&'static str),
+    #[error("{0}")]
+    Key(&'static str),
+    #[error("the API key lacks the scope {}", format!("{:?}", .0).to_lowercase())]
+    Scope(Scope),
+    #[error("{0}")]
+    Forbidden(&'static str),
+    #[error(transparent)]
+    Token(#[from] TokenError),
     #[error("the session id belongs to another user")]
     SessionTaken,
     #[error(transparent)]
@@ -46,6 +58,11 @@ impl Error {
             Error::Invalid(_) | Error::Malformed(_) => (Code::InvalidArgument, "INVALID_REQUEST"),
             Error::UnknownSession => (Code::NotFound, "UNKNOWN_SESSION"),
             Error::UnknownUser => (Code::NotFound, "UNKNOWN_USER"),
+            Error::Unknown(_) => (Code::NotFound, "NOT_FOUND"),
+            Error::Key(_) => (Code::Unauthenticated, "BAD_KEY"),
+            Error::Scope(_) | Error::Forbidden(_) => (Code::PermissionDenied, "FORBIDDEN"),
+            Error::Token(TokenError::Invalid(_)) => (Code::InvalidArgument, "INVALID_TOKEN"),
+            Error::Token(TokenError::NoKeys) => (Code::Unavailable, "PROVIDER_DOWN"),
             Error::SessionTaken => (Code::AlreadyExists, "SESSION_TAKEN"),
             Error::Report(_) => (Code::FailedPrecondition, "CHALLENGE_NOT_OPEN"),
             Error::Precondition(_) => (Code::FailedPrecondition, "NOT_POSSIBLE"),
@@ -65,6 +82,12 @@ impl From<tokio::task::JoinError> for Error {
     }
 }
 
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Error::Store(error.into())
+    }
+}
+
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         if let Error::Store(cause) = &error {
@@ -73,6 +96,17 @@ impl From<Error> for Status {
         let (code, reason) = error.class();
         let details = ErrorDetails::with_error_info(reason, "stillme", HashMap::new());
         Status::with_error_details(code, error.to_string(), details)
+    }
+}
+
+/// One user's damaged record must not stop work on everybody else's.
+pub(crate) fn skip_damaged<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.class().0 == Code::DataLoss => {
+            tracing::error!(%error, "a user is skipped");
+            Ok(None)
+        }
+        other => other.map(Some),
     }
 }
 
@@ -85,7 +119,7 @@ pub(crate) fn check_name(field: &str, name: &str) -> Result<()> {
 }
 
 pub(crate) fn check_roles(roles: &[String]) -> Result<()> {
-    const MAX_ROLES: usize = 16;
+    
     if roles.len() > MAX_ROLES {
         return Err(Error::Invalid(format!("{} roles; the limit is {MAX_ROLES}", roles.len())));
     }

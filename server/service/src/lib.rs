@@ -1,12 +1,18 @@
-//! The server: sessions, the gRPC API, training jobs and telemetry.
+//! The server: sessions, the gRPC and HTTP APIs, training jobs and telemetry.
 
 mod auth;
 pub mod config;
+mod connections;
+mod deployment;
+mod enforcement;
 mod error;
 mod grpc;
 mod http;
+pub mod json;
 mod maintenance;
 mod profiles;
+mod recorder;
+mod replicas;
 mod server;
 mod sessions;
 pub mod telemetry;
@@ -14,11 +20,6 @@ mod tenant;
 mod users;
 
 pub use config::Config;
-pub use server::{Lifetime, Server};
+pub use server::{Lifetime, Server, open_vault};
 
-use std::time::{SystemTime, UNIX_EPOCH};
-use stillme_engine::{Millis, millis};
-
-fn now() -> Millis {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, millis)
-}
+use stillme_store::now;

@@ -1,55 +1,82 @@
-//! The chores of a running server.
+//! The chores of a running server. Each runs for ever, and is dropped when the server drains.
 
+use crate::deployment::Deployment;
 use crate::error::Result;
 use crate::telemetry::Alerts;
 use crate::{now, tenant::Tenant};
-use std::{sync::Arc, time::Duration};
-use stillme_engine::millis;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::time::Duration;
+use stillme_engine::{Millis, millis};
+use stillme_store::AuditEntry;
+use tonic_health::{ServingStatus, server::HealthReporter};
 
-/// Runs until the server drains.
-pub(crate) async fn run(tenant: Arc<Tenant>) {
-    let config = || tenant.settings.load_full();
-    let (limits, training) = (config().config.limits.clone(), config().config.training.clone());
-    let sweep = repeat(
-        "expiring sessions",
-        (limits.session_idle / 4).min(Duration::from_secs(30)),
-        || async {
-            tenant
-                .expire_sessions(now().saturating_sub(millis(config().config.limits.session_idle)))
-                .await?;
-            tenant.release_users().await
-        },
-    );
-    let renew = repeat(
-        "renewing population models",
-        training.refit_interval.min(Duration::from_secs(60)),
-        || tenant.renew_populations(),
-    );
-    let prune = repeat("pruning challenges", Duration::from_secs(3600), || async {
-        Ok(tenant
-            .store
-            .prune_holds(now().saturating_sub(millis(config().config.limits.hold_retention)))
-            .await?)
-    });
-    let alert = async {
-        let mut alerts = Alerts::default();
-        loop {
-            alerts.publish(&tenant.metrics, config().config.policy.false_challenges_per_day, now());
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-    };
-    tenant.draining.run_until_cancelled(async { tokio::join!(sweep, renew, prune, alert) }).await;
+const SECOND: Duration = Duration::from_secs(1);
+const HOUR: Duration = Duration::from_secs(3600);
+/// For signals that cannot be delivered, and for sessions that no replica closed.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(24 * 3600);
+/// The name under which gRPC health reports on the store.
+const STORE_SERVICE: &str = "stillme.store";
+
+pub(crate) async fn watch_store(deployment: Arc<Deployment>, health: HealthReporter) {
+    loop {
+        let down = !matches!(tokio::time::timeout(2 * SECOND, deployment.vault.check()).await, Ok(Ok(())));
+        deployment.store_down.store(down, Relaxed);
+        health.set_service_status(STORE_SERVICE, if down { ServingStatus::NotServing } else { ServingStatus::Serving }).await;
+        tokio::time::sleep(SECOND / 2).await;
+    }
 }
 
-async fn repeat<F: Future<Output = Result<()>>>(
-    chore: &str,
-    pause: Duration,
-    work: impl Fn() -> F,
-) {
-    loop {
-        if let Err(error) = work().await {
-            tracing::error!(%error, chore, "a chore failed and will be tried again");
+pub(crate) async fn look_after(deployment: Arc<Deployment>, tenant: Arc<Tenant>) {
+    let config = tenant.settings.load().config.clone();
+    let idle = config.limits.session_idle;
+    let sweep = repeat("expiring sessions", (idle / 4).min(30 * SECOND), || async {
+        tenant.sweep_sessions(ago(idle)).await?;
+        tenant.release_users().await
+    });
+    let renew = repeat("renewing models", config.training.refit_interval.min(60 * SECOND), || tenant.renew_models());
+    let prune = repeat("applying retention", HOUR, || apply_retention(&tenant));
+    let learn = async {
+        if tenant.store.is_shared() {
+            repeat("learning", SECOND / 4, || tenant.learn_shared()).await;
         }
-        tokio::time::sleep(pause).await;
+    };
+    let signal = tenant.transmitter.run(|receiver, outcome| tenant.metrics.signal(receiver, outcome));
+    let report = async {
+        let mut alerts = Alerts::default();
+        loop {
+            let budget = tenant.settings.load().config.policy.false_challenges_per_day;
+            let health = alerts.check(&tenant.metrics, budget, deployment.store_down.load(Relaxed), now());
+            tenant.metrics.publish(health, tenant.sessions.count());
+            tenant.keys.end_expired_streams();
+            tokio::time::sleep(SECOND).await;
+        }
+    };
+    tokio::join!(sweep, renew, prune, learn, signal, report);
+}
+
+async fn apply_retention(tenant: &Tenant) -> Result<()> {
+    let (retention, store) = (tenant.settings.load().config.retention.clone(), &tenant.store);
+    for user in store.users_unseen_since(ago(retention.profiles)).await? {
+        if !tenant.users.is_active(user) {
+            tenant.erase(user).await?;
+            let (action, actor, detail) = ("erase".into(), "retention".into(), hex::encode(user.0));
+            store.audit(&[AuditEntry { time: now(), action, actor, detail, ..AuditEntry::default() }]).await?;
+        }
     }
+    store.prune_audit(ago(retention.audit), retention.audit_entries).await?;
+    store.prune_queues(ago(GIVE_UP_AFTER)).await?;
+    store.prune_registrations(ago(GIVE_UP_AFTER)).await?;
+    store.prune_holds(ago(retention.holds)).await?;
+    Ok(tenant.recorder.prune(retention.recordings).await?)
+}
+
+async fn repeat<F: Future<Output = Result<()>>>(chore: &str, pause: Duration, work: impl Fn() -> F) {
+    loop {
+        let failed = work().await.inspect_err(|error| tracing::error!(%error, chore, "a chore failed")).is_err();
+        tokio::time::sleep(if failed { pause.clamp(5 * SECOND, 60 * SECOND) } else { pause }).await;
+    }
+}
+
+fn ago(span: Duration) -> Millis {
+    now().saturating_sub(millis(span))
 }

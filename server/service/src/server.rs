@@ -1,30 +1,37 @@
 //! Starts, reloads and drains a server.
 
-use crate::auth::{Gate, admin_key};
-use crate::profiles::Trainer;
-use crate::telemetry::{Metrics, call_span};
-use crate::tenant::{Settings, Tenant};
+use crate::auth::admin_key;
+use crate::connections::Doorway;
+use crate::deployment::Deployment;
+use crate::profiles::Pool;
+use crate::telemetry::call_span;
+use crate::tenant::Settings;
 use crate::{Config, config::Tls, grpc, http, maintenance};
 use anyhow::Context;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use backon::{ConstantBuilder, Retryable};
-use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
+use futures_util::future::{FutureExt, join_all};
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::DirBuilderExt;
+use std::{fs, num::NonZero, path::Path, sync::Arc, time::Duration};
 use stillme_engine::Millis;
 use stillme_proto::transport;
-use stillme_store::{EmbeddedStore, StoreError};
+use stillme_store::{StoreError, Vault};
 use tokio::task::JoinHandle;
-use tonic::transport::{Identity, ServerTlsConfig};
+use tokio_stream::StreamExt;
+use tonic::transport::{Certificate, Identity, ServerTlsConfig};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-/// Records are keyed by tenant, and there is one.
-const TENANT: &str = "default";
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Server {
     pub url: String,
-    pub http_address: Option<SocketAddr>,
+    pub http_url: Option<String>,
     pub admin_key: String,
-    tenant: Arc<Tenant>,
+    deployment: Arc<Deployment>,
     health: HealthReporter,
-    serving: JoinHandle<Result<(), tonic::transport::Error>>,
+    drain_deadline: Duration,
+    listeners: Vec<JoinHandle<()>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,119 +39,139 @@ pub enum Lifetime {
     Service,
     /// Serves one command: it trains on every core, and changes nothing that it is not asked to.
     Command,
+    /// Like a command, and its own HTTP address is an allowed origin.
+    Demo,
 }
 
 impl Server {
     /// Listens only once everything is ready.
-    pub async fn start(config: Config, lifetime: Lifetime) -> anyhow::Result<Self> {
+    pub async fn start(mut config: Config, lifetime: Lifetime) -> anyhow::Result<Self> {
         let mut builder = transport::server();
         if let Some(tls) = &config.tls {
-            builder = builder
-                .tls_config(read_tls(tls)?)
-                .context("the TLS certificate or key is not usable")?;
+            builder = builder.tls_config(grpc_tls(tls)?).context("the TLS certificate or key is not usable")?;
         }
         if config.telemetry.otlp_endpoint.is_some() {
             builder = builder.trace_fn(call_span);
         }
-        let store = Arc::new(open_store(&config).await?);
+        let vault = open_vault(&config).await?;
         let admin_key = admin_key(&config.data_dir)?;
-        let threads = match lifetime {
-            Lifetime::Service => Trainer::cores().div_ceil(2),
-            Lifetime::Command => Trainer::cores(),
-        };
-        let trainer = Trainer::new(config.training.threads.unwrap_or(threads))?;
-        let tenant = Tenant::load(config.clone(), store, trainer).await?;
-        let (routes, health) = grpc::routes(tenant.clone(), Gate::new(&admin_key)).await?;
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let threads = if lifetime == Lifetime::Service { cores.div_ceil(2) } else { cores };
+        let pool = Pool::new(config.training.threads.unwrap_or(threads))?;
 
-        let drained = || tenant.draining.clone().cancelled_owned();
-        let mut http_address = None;
-        if let Some(address) = config.http_listen {
-            let listener = tokio::net::TcpListener::bind(address)
-                .await
-                .with_context(|| cannot_listen(address))?;
-            http_address = Some(listener.local_addr()?);
-            tokio::spawn(
-                axum::serve(listener, http::router())
-                    .with_graceful_shutdown(drained())
-                    .into_future(),
-            );
-        }
-        let incoming =
-            transport::listen(config.listen).with_context(|| cannot_listen(config.listen))?;
-        let url = format!(
-            "{}://{}",
-            if config.tls.is_some() { "https" } else { "http" },
-            incoming.local_addr()?
-        );
-        let serving = tokio::spawn(
-            builder.add_routes(routes).serve_with_incoming_shutdown(incoming, drained()),
-        );
+        // The port is taken now, because it may be the issuer's, and is listened on when ready.
+        let scheme = if config.tls.is_some() { "https" } else { "http" };
+        let http_socket = config.http_listen.map(|address| reserve(address).with_context(|| cannot_listen(address))).transpose()?;
+        let http_address = http_socket.as_ref().map(tokio::net::TcpSocket::local_addr).transpose()?;
+        let http_url = http_address.map(|address| format!("{scheme}://{address}"));
+        config.public_url = config.public_url.or(http_url.clone());
+        config.browser.origins.extend(http_url.clone().filter(|_| lifetime == Lifetime::Demo));
+        let deployment = Deployment::load(&config, vault, &admin_key, &pool).await?;
+        let (routes, health) = grpc::routes(deployment.clone(), config.limits.streams).await?;
 
-        let (learner, observed) = (tenant.clone(), Arc::downgrade(&tenant));
-        tokio::spawn(async move { learner.learn_continually().await });
-        Metrics::observe_sessions(move || {
-            observed.upgrade().map_or(0, |tenant| tenant.sessions.count())
-        });
-        if lifetime == Lifetime::Service {
-            tokio::spawn(maintenance::run(tenant.clone()));
+        let mut listeners = Vec::new();
+        if let Some(socket) = http_socket {
+            listeners.push(serve_http(socket.listen(1024)?.into_std()?, &config, deployment.clone()).await?);
         }
-        Ok(Self { url, http_address, admin_key, tenant, health, serving })
+        let incoming = transport::listen(config.listen).with_context(|| cannot_listen(config.listen))?;
+        let url = format!("{scheme}://{}", incoming.local_addr()?);
+        let doorway = Doorway::new(config.limits.connections);
+        let incoming = incoming.filter_map(move |accepted| accepted.map(|stream| doorway.admit(stream)).transpose());
+        let drained = deployment.draining.clone().cancelled_owned();
+        listeners.push(tokio::spawn(builder.add_routes(routes).serve_with_incoming_shutdown(incoming, drained).map(drop)));
+
+        let until_drained = |chore| drop(tokio::spawn(deployment.draining.clone().run_until_cancelled_owned(chore)));
+        for tenant in deployment.tenants.values() {
+            let learner = tenant.clone();
+            tokio::spawn(async move { learner.learn_continually().await });
+            if lifetime == Lifetime::Service {
+                until_drained(maintenance::look_after(deployment.clone(), tenant.clone()).boxed());
+            }
+        }
+        until_drained(maintenance::watch_store(deployment.clone(), health.clone()).boxed());
+        Ok(Self { url, http_url, admin_key, deployment, health, drain_deadline: config.drain_deadline, listeners })
     }
 
-    /// Takes over the `policy` and `learning` tables. Sessions go on.
-    pub fn reload(&self, wanted: Config) {
-        let running = self.tenant.settings.load().config.clone();
-        let config =
-            Config { policy: wanted.policy.clone(), learning: wanted.learning.clone(), ..running };
-        if config != wanted {
-            tracing::warn!(
-                "only policy and learning are reloaded; the other changes need a restart"
-            );
+    /// Takes over the tables that hold policy. Sessions go on.
+    pub fn reload(&self, wanted: &Config) {
+        for (name, tenant) in self.deployment.tenants.iter().filter(|(name, _)| wanted.tenant_names().any(|kept| kept == *name)) {
+            let (wanted, running) = (wanted.for_tenant(name), tenant.settings.load().config.clone());
+            let Config { policy, learning, enforcement, browser, .. } = wanted.clone();
+            let settings = Settings::new(Config { policy, learning, enforcement, browser, ..running });
+            if settings.config != (Config { public_url: settings.config.public_url.clone(), ..wanted }) {
+                tracing::warn!("only policy, learning, enforcement and browser are reloaded; the rest needs a restart");
+            }
+            let policy_version = settings.policy_version;
+            tenant.settings.store(settings.into());
+            tracing::info!(tenant = name, policy_version, "reloaded the policy");
+            let (action, actor) = ("reload".into(), "SIGHUP".into());
+            let entry = stillme_store::AuditEntry { time: crate::now(), action, actor, policy_version, ..Default::default() };
+            let store = tenant.store.clone();
+            tokio::spawn(async move { store.audit(&[entry]).await.inspect_err(|error| tracing::error!(%error, "not audited")) });
         }
-        let settings = Settings::new(config);
-        let policy_version = settings.policy_version;
-        self.tenant.settings.store(settings.into());
-        tracing::info!(policy_version, "reloaded the policy");
     }
 
     /// Answers the calls under way and stores what sessions have learned, until the deadline. All
     /// that was acknowledged is stored already, so missing the deadline loses none of it.
     pub async fn drain(self) {
-        let Self { tenant, health, serving, .. } = self;
-        health.set_service_status("", ServingStatus::NotServing).await;
-        tenant.draining.cancel();
-        let deadline = tenant.settings.load().config.drain_deadline;
-        let tidy = async {
-            tenant.expire_sessions(Millis::MAX).await?;
+        self.health.set_service_status("", ServingStatus::NotServing).await;
+        self.deployment.draining.cancel();
+        let tidy = self.deployment.tenants.values().map(async |tenant| {
+            let swept = tenant.sweep_sessions(Millis::MAX).await;
             tenant.finish_learning().await;
-            tenant.release_users().await
-        };
-        match tokio::time::timeout(deadline, async { tokio::join!(serving, tidy) }).await {
-            Ok((_, Ok(()))) => tracing::info!("drained"),
-            Ok((_, Err(error))) => {
-                tracing::error!(%error, "what sessions had learned was not all stored")
+            if let Err(error) = swept.and(tenant.release_users().await) {
+                tracing::error!(%error, "what sessions had learned was not all stored");
             }
-            Err(_) => {
-                tracing::warn!("the drain deadline passed; dropping the remaining connections")
-            }
+        });
+        match tokio::time::timeout(self.drain_deadline, async { tokio::join!(join_all(self.listeners), join_all(tidy)) }).await {
+            Ok(_) => tracing::info!("drained"),
+            Err(_) => tracing::warn!("the drain deadline passed; dropping the remaining connections"),
         }
     }
 }
 
 /// The lock of a process that has just ended can linger, and commands may take turns.
-async fn open_store(config: &Config) -> Result<EmbeddedStore, StoreError> {
+pub async fn open_vault(config: &Config) -> anyhow::Result<Vault> {
+    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&config.data_dir);
+    made.with_context(|| format!("cannot make {}", config.data_dir.display()))?;
     let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(60);
-    let open =
-        || async { EmbeddedStore::open(&config.data_dir, &config.master_key_path(), TENANT) };
-    open.retry(pauses).when(|error| matches!(error, StoreError::Locked(_))).await
+    let open = || async { Vault::open(&config.location(), &config.master_key_path()).await };
+    Ok(open.retry(pauses).when(|error| matches!(error, StoreError::Locked(_))).await?)
 }
 
-fn read_tls(tls: &Tls) -> anyhow::Result<ServerTlsConfig> {
-    let read = |path: &Path| {
-        std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
-    };
-    let identity = Identity::from_pem(read(&tls.certificate)?, read(&tls.key)?);
-    Ok(ServerTlsConfig::new().identity(identity).timeout(Duration::from_secs(10)))
+async fn serve_http(listener: TcpListener, config: &Config, deployment: Arc<Deployment>) -> anyhow::Result<JoinHandle<()>> {
+    let (handle, doorway) = (axum_server::Handle::new(), Doorway::new(config.limits.connections));
+    let mut server = axum_server::from_tcp(listener)?.handle(handle.clone()).first_request_timeout(HANDSHAKE_PATIENCE);
+    server.http_builder().http1().header_read_timeout(Duration::from_secs(60));
+    let drained = deployment.draining.clone().cancelled_owned();
+    tokio::spawn(drained.map(move |()| handle.graceful_shutdown(None)));
+    let service = http::router(deployment).into_make_service();
+    Ok(match &config.tls {
+        Some(tls) => {
+            let acceptor = RustlsAcceptor::new(RustlsConfig::from_pem(read(&tls.certificate)?, read(&tls.key)?).await?);
+            tokio::spawn(server.acceptor(acceptor.acceptor(doorway)).serve(service).map(drop))
+        }
+        None => tokio::spawn(server.acceptor(doorway).serve(service).map(drop)),
+    })
+}
+
+fn reserve(address: SocketAddr) -> std::io::Result<tokio::net::TcpSocket> {
+    let socket = if address.is_ipv4() { tokio::net::TcpSocket::new_v4() } else { tokio::net::TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address).map(|()| socket)
+}
+
+fn grpc_tls(tls: &Tls) -> anyhow::Result<ServerTlsConfig> {
+    let config = ServerTlsConfig::new().identity(Identity::from_pem(read(&tls.certificate)?, read(&tls.key)?));
+    let config = config.timeout(HANDSHAKE_PATIENCE);
+    Ok(match &tls.client_ca {
+        Some(authority) => config.client_ca_root(Certificate::from_pem(read(authority)?)),
+        None => config,
+    })
+}
+
+fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn cannot_listen(address: SocketAddr) -> String {

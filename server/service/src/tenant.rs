@@ -1,10 +1,13 @@
 //! Everything that the calls of one identity provider share.
 
-use crate::error::Result;
-use crate::profiles::{Populations, Trainer};
+use crate::auth::Keys;
+use crate::profiles::{Pool, Populations, Trainer};
 use crate::sessions::Sessions;
 use crate::telemetry::Metrics;
-use crate::{Config, users::Users};
+use crate::{Config, recorder::Recorder, users::Users};
+use arc_swap::ArcSwapOption;
+use stillme_identity::{Transmitter, Verifier};
+use stillme_store::GroupRecord;
 use arc_swap::ArcSwap;
 use std::sync::Arc;
 use stillme_features::{FeatureSet, Source};
@@ -14,32 +17,51 @@ use stillme_training::population::appetite;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) struct Tenant {
+    pub(crate) name: String,
     pub(crate) settings: ArcSwap<Settings>,
-    pub(crate) store: Arc<dyn Store>,
+    pub(crate) store: Arc<Store>,
+    pub(crate) keys: Keys,
     pub(crate) sessions: Sessions,
     pub(crate) users: Users,
     pub(crate) populations: Populations,
+    pub(crate) groups: ArcSwapOption<GroupRecord>,
     pub(crate) trainer: Trainer,
-    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) oidc: Option<Verifier>,
+    pub(crate) transmitter: Transmitter,
+    pub(crate) recorder: Recorder,
+    pub(crate) metrics: Metrics,
     pub(crate) draining: CancellationToken,
 }
 
 impl Tenant {
-    pub(crate) async fn load(
-        config: Config,
-        store: Arc<dyn Store>,
-        trainer: Trainer,
-    ) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
+    pub(crate) async fn load(name: &str, config: Config, store: Store, pool: Pool, draining: CancellationToken) -> anyhow::Result<Arc<Self>> {
+        // Listening starts before anything is read, so that no change falls between the two.
+        let (notices, store) = (store.notices(), Arc::new(store));
+        let issuer = config.public_url.as_deref().unwrap_or_default().trim_end_matches('/').to_owned();
+        let user_issuer = config.oidc.as_ref().map(|oidc| oidc.issuer.clone());
+        let tenant = Arc::new(Self {
+            name: name.into(),
+            keys: Keys::default(),
             sessions: Sessions::new(&config.limits),
             users: Users::new(&config.limits),
-            populations: Populations::new(store.populations().await?),
+            populations: Populations::default(),
+            groups: ArcSwapOption::empty(),
+            trainer: Trainer::new(pool),
+            oidc: config.oidc.clone().map(|oidc| Verifier::new(oidc, config.danger_allow_plaintext)).transpose()?,
+            transmitter: Transmitter::new(&config.signals, issuer, user_issuer, store.clone())?,
+            recorder: Recorder::start(config.data_dir.join("recordings"))?,
+            metrics: Metrics::register(name),
             settings: ArcSwap::from_pointee(Settings::new(config)),
             store,
-            trainer,
-            metrics: Metrics::register(),
-            draining: CancellationToken::new(),
-        }))
+            draining,
+        });
+        tenant.reload_keys().await?;
+        tenant.reload_populations().await?;
+        tenant.reload_groups().await?;
+        if let Some(notices) = notices {
+            tokio::spawn(tenant.clone().follow(notices));
+        }
+        Ok(tenant)
     }
 }
 
@@ -58,7 +80,7 @@ pub(crate) struct ChunkBounds {
 
 impl Settings {
     pub(crate) fn new(config: Config) -> Self {
-        let hash = blake3::hash(&postcard::to_stdvec(&config.policy).unwrap_or_default());
+        let hash = blake3::hash(&postcard::to_stdvec(&(&config.policy, &config.enforcement)).unwrap_or_default());
         Self {
             policy_version: u32::from_be_bytes(std::array::from_fn(|at| hash.as_bytes()[at])),
             config,

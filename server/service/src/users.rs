@@ -1,7 +1,7 @@
 //! Users' profiles in memory: held while they have a session, and cached afterwards.
 
 use crate::config::Limits;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, skip_damaged};
 use crate::tenant::Tenant;
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
@@ -18,6 +18,10 @@ pub(crate) struct Users {
     cache: Cache<UserKey, Arc<Profiles>, ByBytes>,
     /// Rises with every change of a model, so that sessions know when to look at their user again.
     generation: AtomicU64,
+    /// The generation in which the group model last changed, which concerns every session.
+    groups_generation: AtomicU64,
+    /// Requests since each user last gave a score. It outlasts their sessions.
+    pub(crate) silent_requests: Cache<UserKey, u32>,
 }
 
 pub(crate) struct User {
@@ -26,9 +30,7 @@ pub(crate) struct User {
     pub(crate) profiles: ArcSwap<Profiles>,
     pub(crate) memory: Arc<Mutex<ReplayMemory>>,
     stored_memory: AtomicU64,
-    /// Rises when an operator replaces what is known, which voids the rows being collected.
-    epoch: AtomicU64,
-}
+    }
 
 /// A user's record, ready to score with.
 #[derive(Default)]
@@ -37,6 +39,8 @@ pub(crate) struct Profiles {
     pub(crate) models: Vec<SourceModel>,
     /// For each source that has a profile, its features and when it last learned.
     pub(crate) enrolled: [Option<(FeatureSet, Millis)>; Source::ALL.len()],
+    /// The groups that the user may be in, the likeliest first.
+    pub(crate) groups: Vec<String>,
     bytes: u64,
 }
 
@@ -57,7 +61,7 @@ impl Users {
         Self {
             active: DashMap::default(),
             cache: Cache::with_weighter((bytes / USUAL_BYTES) as usize, bytes, ByBytes),
-            generation: AtomicU64::new(1),
+            generation: AtomicU64::new(1), groups_generation: AtomicU64::new(1), silent_requests: Cache::new(limits.sessions.min(1 << 20)),
         }
     }
 
@@ -69,24 +73,33 @@ impl Users {
         self.generation.fetch_add(1, SeqCst);
     }
 
-    pub(crate) fn void_lessons(&self, key: UserKey) {
-        if let Some(user) = self.active.get(&key) {
-            user.epoch.fetch_add(1, SeqCst);
-        }
+    pub(crate) fn groups_generation(&self) -> u64 {
+        self.groups_generation.load(SeqCst)
     }
 
-    pub(crate) fn forget(&self, key: UserKey) {
-        self.void_lessons(key);
-        self.active.remove(&key);
-        self.cache.remove(&key);
+    pub(crate) fn groups_changed(&self) {
+        // Until the second store, every session that looks takes it as news.
+        self.groups_generation.store(u64::MAX, SeqCst);
+        self.groups_generation.store(self.generation.fetch_add(1, SeqCst) + 1, SeqCst);
+    }
+
+    /// Whether the user has not been erased since they were activated.
+    pub(crate) fn is_listed(&self, user: &Arc<User>) -> bool {
+        self.active.get(&user.key).is_some_and(|listed| Arc::ptr_eq(&listed, user))
+    }
+
+    pub(crate) fn is_active(&self, key: UserKey) -> bool {
+        self.active.contains_key(&key)
+    }
+
+    /// Returns the users who are still held, and so must be read again.
+    pub(crate) fn drop_cache(&self) -> Vec<UserKey> {
+        self.cache.clear();
+        self.active.iter().map(|user| user.key).collect()
     }
 }
 
 impl User {
-    pub(crate) fn epoch(&self) -> u64 {
-        self.epoch.load(SeqCst)
-    }
-
     fn offer(&self, profiles: &Arc<Profiles>) {
         self.profiles
             .rcu(|held| if profiles.version > held.version { profiles } else { held }.clone());
@@ -112,7 +125,7 @@ impl Tenant {
                     profiles: ArcSwap::default(),
                     stored_memory: memory.revision().into(),
                     memory: Arc::new(memory.into()),
-                    epoch: AtomicU64::default(),
+                    
                 };
                 self.users.active.entry(key).or_insert_with(|| Arc::new(create())).clone()
             }
@@ -143,7 +156,8 @@ impl Tenant {
             bytes: size.unwrap_or(0) as u64,
             ..Profiles::default()
         };
-        for source in record.sources.iter().filter(|source| settings.produces(source.features)) {
+        profiles.groups = group_candidates(record).cloned().collect();
+for source in record.sources.iter().filter(|source| settings.produces(source.features)) {
             for profile in &source.profiles {
                 profiles.models.push(SourceModel::new(
                     self.populations.scorer(&profile.fitted)?,
@@ -156,26 +170,41 @@ impl Tenant {
         Ok(profiles)
     }
 
-    /// Stores what these users' sessions and recordings added to their replay memories.
-    pub(crate) async fn store_memories(&self, users: &[Arc<User>]) -> Result<()> {
+    /// Follows a change that another replica has stored.
+    pub(crate) async fn reload_users(&self, keys: Vec<UserKey>) -> Result<()> {
+        for key in keys {
+            self.users.cache.remove(&key);
+            let Some(user) = self.users.active.get(&key).map(|user| user.clone()) else { continue };
+            if let Some(profiles) = skip_damaged(self.load_profiles(key).await)? {
+                user.offer(&profiles);
+                self.users.models_changed();
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops all that this server holds of a user, outside the store.
+    pub(crate) async fn forget_user(&self, key: UserKey) -> Result<()> {
+        for session in self.sessions.take_all_of(key) {
+            session.abandon().await;
+        }
+        self.users.active.remove(&key);
+        self.users.cache.remove(&key);
+        self.users.silent_requests.remove(&key);
+        Ok(self.recorder.erase(key).await?)
+    }
+
+    /// Stores that these users were here, and what they added to their replay memories.
+    pub(crate) async fn store_visits(&self, users: &[Arc<User>]) -> Result<()> {
         const PAGE: usize = 256;
         for page in users.chunks(PAGE) {
-            // An erased user is no longer listed, and must not come back through this write.
+            // An erased user must not come back through this write.
             let _no_erasure = self.trainer.erasing.read().await;
-            let listed = |user: &&Arc<User>| {
-                self.users.active.get(&user.key).is_some_and(|now| Arc::ptr_eq(&now, user))
-            };
-            let changed: Vec<_> =
-                page.iter().filter(listed).filter(|user| user.has_unstored_memory()).collect();
-            let memories: Vec<_> =
-                changed.iter().map(|user| (user.key, user.memory.lock().clone())).collect();
-            let revisions: Vec<u64> =
-                memories.iter().map(|(_, memory)| memory.revision()).collect();
-            self.store.put_replay_memories(memories).await?;
-            changed
-                .iter()
-                .zip(revisions)
-                .for_each(|(user, revision)| user.stored_memory.store(revision, Relaxed));
+            let page: Vec<_> = page.iter().filter(|user| self.users.is_listed(user)).collect();
+            let revisions: Vec<u64> = page.iter().map(|user| user.memory.lock().revision()).collect();
+            let visits = page.iter().map(|user| (user.key, user.has_unstored_memory().then(|| user.memory.lock().clone())));
+            self.store.put_visits(visits.collect(), crate::now()).await?;
+            page.iter().zip(revisions).for_each(|(user, revision)| user.stored_memory.store(revision, Relaxed));
         }
         Ok(())
     }
@@ -185,7 +214,7 @@ impl Tenant {
         let unheld = |user: &Arc<User>| Arc::strong_count(user) == 1;
         let leaving: Vec<_> =
             self.users.active.iter().filter(|user| unheld(user)).map(|user| user.clone()).collect();
-        self.store_memories(&leaving).await?;
+        self.store_visits(&leaving).await?;
         for key in leaving.into_iter().map(|user| user.key) {
             self.users
                 .active
@@ -197,10 +226,17 @@ impl Tenant {
     async fn load_profiles(&self, key: UserKey) -> Result<Arc<Profiles>> {
         let load = async || self.profiles_of(&self.store.user(key).await?.unwrap_or_default());
         match load().await {
-            // The record may have moved on to a new population model while it was being read.
-            Err(Error::Store(StoreError::Damaged(_))) => load().await,
+            // Its population model may be another replica's, or have been replaced meanwhile.
+            Err(Error::Store(StoreError::Damaged(_))) => {
+self.reload_populations().await?;
+load().await
+}
             loaded => loaded,
         }
         .map(Arc::new)
     }
+}
+
+pub(crate) fn group_candidates(record: &UserRecord) -> impl Iterator<Item = &String> {
+    record.assigned_group.iter().chain(&record.roles).chain(&record.attributed_group)
 }

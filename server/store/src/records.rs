@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
-use stillme_engine::{Decision, Millis, Standing, WindowPolicy};
+use stillme_engine::{ChallengeId, Decision, Directive, Lesson, Millis, Outcome};
+use stillme_engine::{Reasons, Standing, Terms, WindowPolicy};
+use stillme_groups::GroupModel;
 use stillme_features::{FeatureSet, Source};
 use stillme_models::population::{Population, Profile};
 use stillme_models::{Corpus, ModelKind, paper::Classifier};
@@ -34,6 +36,12 @@ pub struct UserRecord {
     pub enrolled_version: u64,
     /// The roles last given for the user.
     pub roles: Vec<String>,
+    /// The group that an operator chose.
+    pub assigned_group: Option<String>,
+    /// The group that the user works most like.
+    pub attributed_group: Option<String>,
+    /// When an operator last replaced what is known. Rows collected before then are void.
+    pub voided: Millis,
 }
 
 impl UserRecord {
@@ -70,15 +78,16 @@ pub struct DeviceProfile {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Fitted {
-    Profile { population: u64, profile: Profile },
-    Classifier(Arc<Classifier>),
+    Profile { population: u64, profile: Box<Profile> },
+    /// It was fitted against the `others`, and an SVM even holds some of their rows.
+    Classifier { classifier: Arc<Classifier>, others: Vec<UserKey> },
 }
 
 impl Fitted {
     pub fn population(&self) -> Option<u64> {
         match self {
             Fitted::Profile { population, .. } => Some(*population),
-            Fitted::Classifier(_) => None,
+            Fitted::Classifier { .. } => None,
         }
     }
 }
@@ -98,7 +107,7 @@ pub struct UserUpdate {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PopulationRecord {
-    /// From 1, over all feature sets of the tenant.
+    /// Unique over all feature sets of the tenant, and rising.
     pub version: u64,
     pub features: FeatureSet,
     pub fitted: Millis,
@@ -106,6 +115,14 @@ pub struct PopulationRecord {
     pub window: WindowPolicy,
     pub members: Vec<UserKey>,
     pub population: Arc<Population>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupRecord {
+    pub fitted: Millis,
+    /// What its thresholds are calibrated for.
+    pub window: WindowPolicy,
+    pub model: Arc<GroupModel>,
 }
 
 /// A session's challenge or termination.
@@ -117,14 +134,97 @@ pub struct Hold {
     pub changed: Millis,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StandingChange {
     /// With [`Standing::Allowed`], the session's hold is removed.
     pub hold: Hold,
-    /// A challenge was passed. That answers the user's failed and expired challenges too, but not
-    /// those that are still open in other sessions.
-    pub passed: bool,
+    /// The report that led to it. A pass answers the user's failed and expired challenges too, but
+    /// not those that are still open in other sessions.
+    pub outcome: Option<Outcome>,
     pub decision: Decision,
     pub model_version: u64,
     pub policy_version: u32,
+}
+
+/// What a session was opened with.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Registration {
+    pub user: String,
+    pub terms: Terms,
+    pub strong_login: bool,
+    pub roles: Vec<String>,
+}
+
+/// A change of a directive, on its way to one receiver.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Signal {
+    /// The same in each attempt, so that the receiver can tell a repeat.
+    pub id: u128,
+    pub time: Millis,
+    pub session: String,
+    pub user: String,
+    pub directive: Directive,
+    pub reasons: Reasons,
+    pub challenge: Option<ChallengeId>,
+    /// A termination reaches a Shared Signals receiver as two events, of which this is the second.
+    pub revocation: bool,
+}
+
+/// A lesson, on its way to the trainer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Homework {
+    pub user: String,
+    pub roles: Vec<String>,
+    /// A hash of the session's id.
+    pub session: u64,
+    /// When its first row was collected.
+    pub began: Millis,
+    pub lesson: Lesson,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApiKeyRecord {
+    pub id: String,
+    pub name: String,
+    /// The key is random, so a fast hash is enough.
+    pub hash: [u8; 32],
+    pub scopes: Vec<Scope>,
+    pub created: Millis,
+    pub expires: Option<Millis>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Scope {
+    Ingest,
+    Decide,
+    /// Includes the others.
+    Admin,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AuditEntry {
+    pub time: Millis,
+    pub action: String,
+    /// The id of the key behind an admin action.
+    pub actor: String,
+    pub user: Option<String>,
+    pub session: String,
+    pub reasons: Reasons,
+    pub score: Option<f32>,
+    pub model_version: u64,
+    pub policy_version: u32,
+    pub detail: String,
+}
+
+/// What another replica has changed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Notice {
+    Standing(Box<StandingChange>),
+    Closed(String),
+    Users(Vec<UserKey>),
+    Erased(UserKey),
+    Groups,
+    Keys,
+    /// Some notices were lost, so anything may have changed.
+    Missed,
 }

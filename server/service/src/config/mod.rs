@@ -1,11 +1,19 @@
 //! The configuration. docs/configuration.md lists every key, with the reason for its default.
 
 mod load;
+mod tables;
+
+pub use tables::*;
 
 use serde::{Deserialize, Serialize};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::{path::PathBuf, sync::Arc, time::Duration};
-use stillme_engine::{LearningPolicy, Policy, out_of_range};
+use stillme_engine::{EnforcementPolicy, LearningPolicy, Policy};
+use stillme_groups::GroupSettings;
+use stillme_identity::{Oidc, Signals};
+use stillme_store::Location;
+use crate::deployment::DEFAULT_TENANT;
+use std::collections::BTreeMap;
 use stillme_features::context::Application;
 use stillme_training::paper::ModelSettings;
 
@@ -13,19 +21,31 @@ use stillme_training::paper::ModelSettings;
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub data_dir: PathBuf,
+    /// `sled`, or a `postgres://` URL.
+    pub store: String,
     /// `master.key` in the data directory if unset.
     pub master_key_file: Option<PathBuf>,
     pub listen: SocketAddr,
     pub http_listen: Option<SocketAddr>,
+    /// Where others reach the HTTP side; its own address if unset.
+    pub public_url: Option<String>,
     pub tls: Option<Tls>,
     pub danger_allow_plaintext: bool,
+    pub danger_record_events: bool,
     #[serde(with = "humantime_serde")]
     pub drain_deadline: Duration,
     pub policy: Policy,
     pub learning: LearningPolicy,
     pub model: ModelSettings,
     pub context: Option<Arc<Application>>,
-    pub limits: Limits,
+    pub groups: GroupSettings,
+ pub enforcement: EnforcementPolicy,
+ pub browser: Browser,
+ pub oidc: Option<Oidc>,
+ pub signals: Signals,
+ pub tenants: BTreeMap<String, TenantConfig>,
+ pub limits: Limits,
+ pub retention: Retention,
     pub training: Training,
     pub telemetry: Telemetry,
 }
@@ -34,188 +54,131 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             data_dir: "stillme-data".into(),
-            master_key_file: None,
+            store: "sled".into(), master_key_file: None,
             listen: (Ipv4Addr::LOCALHOST, 50051).into(),
             http_listen: None,
-            tls: None,
-            danger_allow_plaintext: false,
+            public_url: None, tls: None,
+            danger_allow_plaintext: false, danger_record_events: false,
             drain_deadline: Duration::from_secs(5),
             policy: Policy::default(),
             learning: LearningPolicy::default(),
             model: ModelSettings::default(),
             context: None,
-            limits: Limits::default(),
+            groups: GroupSettings::default(), enforcement: EnforcementPolicy::default(), browser: Browser::default(), oidc: None, signals: Signals::default(), tenants: BTreeMap::new(), limits: Limits::default(), retention: Retention::default(),
             training: Training::default(),
             telemetry: Telemetry::default(),
         }
     }
 }
 
-/// PEM files.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Tls {
-    pub certificate: PathBuf,
-    pub key: PathBuf,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A `[tenants.NAME]` table. The first six are taken from the top level where they are unset. The
+/// others name the tenant's own systems, and never are.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Limits {
-    pub sessions: usize,
-    pub streams: usize,
-    /// For each session. It may save up ten seconds' worth.
-    pub events_per_second: u32,
-    #[serde(with = "humantime_serde")]
-    pub session_idle: Duration,
-    /// How long a challenge or termination stays on record.
-    #[serde(with = "humantime_serde")]
-    pub hold_retention: Duration,
-    /// For the profiles of users who have no session.
-    pub profile_cache_mib: u64,
-    /// Sessions that may hold rows for learning at one time.
-    pub learning_sessions: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            sessions: 250_000,
-            streams: 20_000,
-            events_per_second: 2_000,
-            session_idle: Duration::from_secs(30 * 60),
-            hold_retention: Duration::from_secs(90 * 24 * 3600),
-            profile_cache_mib: 256,
-            learning_sessions: 4_096,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Training {
-    /// Half the cores if unset.
-    pub threads: Option<usize>,
-    #[serde(with = "humantime_serde")]
-    pub refit_interval: Duration,
-}
-
-impl Default for Training {
-    fn default() -> Self {
-        Self { threads: None, refit_interval: Duration::from_secs(7 * 24 * 3600) }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Telemetry {
-    /// A `tracing` filter.
-    pub log: String,
-    pub log_format: LogFormat,
-    /// An OTLP collector's gRPC address.
-    pub otlp_endpoint: Option<String>,
-    /// The share of calls that are traced, where the caller has not decided.
-    pub trace_share: f64,
-}
-
-impl Default for Telemetry {
-    fn default() -> Self {
-        Self {
-            log: "info".into(),
-            log_format: LogFormat::Json,
-            otlp_endpoint: None,
-            trace_share: 0.01,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum LogFormat {
-    Json,
-    Text,
+pub struct TenantConfig {
+    pub policy: Option<Policy>,
+    pub learning: Option<LearningPolicy>,
+    pub enforcement: Option<EnforcementPolicy>,
+    pub model: Option<ModelSettings>,
+    pub context: Option<Arc<Application>>,
+    pub groups: Option<GroupSettings>,
+    pub browser: Browser,
+    pub oidc: Option<Oidc>,
+    pub signals: Signals,
 }
 
 type Problems = Vec<(String, String)>;
 
 impl Config {
-    pub(crate) fn master_key_path(&self) -> PathBuf {
+    pub fn location(&self) -> Location {
+        match self.store.as_str() {
+            "sled" => Location::Directory(self.data_dir.clone()),
+            url => Location::Postgres(url.into()),
+        }
+    }
+
+    pub fn master_key_path(&self) -> PathBuf {
         self.master_key_file.clone().unwrap_or_else(|| self.data_dir.join("master.key"))
+    }
+
+    pub(crate) fn tenant_names(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(DEFAULT_TENANT).chain(self.tenants.keys().map(String::as_str))
+    }
+
+    /// The configuration as one tenant sees it.
+    pub(crate) fn for_tenant(&self, name: &str) -> Config {
+        let top = Config { tenants: BTreeMap::new(), ..self.clone() };
+        let Some(own) = self.tenants.get(name).cloned() else { return top };
+        Config {
+            policy: own.policy.unwrap_or(top.policy),
+            learning: own.learning.unwrap_or(top.learning),
+            enforcement: own.enforcement.unwrap_or(top.enforcement),
+            model: own.model.unwrap_or(top.model),
+            context: own.context.or(top.context),
+            groups: own.groups.unwrap_or(top.groups),
+            browser: own.browser,
+            oidc: own.oidc,
+            signals: own.signals,
+            public_url: top.public_url.map(|url| format!("{}/tenants/{name}", url.trim_end_matches('/'))),
+            ..top
+        }
     }
 
     /// Each fault, as the path of its key and what is wrong there.
     fn problems(&self) -> Problems {
-        let tables = [
+        let top = self.tenant_problems();
+        let mut problems = within([
             ("", self.exposure_problems()),
-            ("policy.", self.policy.problems()),
-            ("learning.", self.learning.problems()),
-            ("model.", self.model.problems()),
-            (
-                "context.",
-                self.context.as_ref().map(|context| context.problems()).unwrap_or_default(),
-            ),
+            ("", top.clone()),
             ("limits.", self.limits.problems()),
+            ("retention.", self.retention.problems()),
             ("training.", self.training.problems()),
             ("telemetry.", self.telemetry.problems()),
-        ];
-        let in_table = |(table, problems): (&'static str, Problems)| {
-            problems.into_iter().map(move |(key, fault)| (format!("{table}{key}"), fault))
-        };
-        tables.into_iter().flat_map(in_table).collect()
-    }
-
-    fn exposure_problems(&self) -> Problems {
-        let listeners = [
-            ("listen", Some(self.listen).filter(|_| self.tls.is_none()), "needs a [tls] table, or"),
-            ("http_listen", self.http_listen, "serves plain HTTP, so it needs"),
-        ];
-        let exposed = |(key, address, remedy): (&str, Option<SocketAddr>, &str)| {
-            let address = address.filter(|address| !address.ip().is_loopback())?;
-            let fault =
-                format!("{address} is not a loopback address and {remedy} danger_allow_plaintext");
-            (!self.danger_allow_plaintext).then(|| (key.to_owned(), fault))
-        };
-        listeners.into_iter().filter_map(exposed).collect()
-    }
-}
-
-impl Limits {
-    fn problems(&self) -> Problems {
-        const MANY: u64 = 100_000_000;
-        out_of_range([
-            ("sessions", self.sessions as u64, 1, MANY),
-            ("streams", self.streams as u64, 1, MANY),
-            ("events_per_second", self.events_per_second.into(), 1, 1_000_000_000),
-            ("session_idle", self.session_idle.as_secs(), 1, MANY),
-            ("hold_retention", self.hold_retention.as_secs(), 3600, 10 * MANY),
-            ("profile_cache_mib", self.profile_cache_mib, 0, 1 << 20),
-            ("learning_sessions", self.learning_sessions as u64, 0, MANY),
-        ])
-    }
-}
-
-impl Training {
-    fn problems(&self) -> Problems {
-        out_of_range([
-            ("threads", self.threads.unwrap_or(1) as u64, 1, 256),
-            ("refit_interval", self.refit_interval.as_secs(), 1, 1_000_000_000),
-        ])
-    }
-}
-
-impl Telemetry {
-    fn problems(&self) -> Problems {
-        let mut problems = out_of_range([("trace_share", self.trace_share, 0.0, 1.0)]);
-        if let Err(error) = tracing_subscriber::EnvFilter::try_new(&self.log) {
-            problems.push(("log".into(), error.to_string()));
+        ]);
+        if self.store != "sled" && !["postgres://", "postgresql://"].iter().any(|scheme| self.store.starts_with(scheme)) {
+            problems.push(("store".into(), "must be \"sled\" or a postgres:// URL".into()));
         }
-        if self
-            .otlp_endpoint
-            .as_ref()
-            .is_some_and(|url| !url.starts_with("http://") && !url.starts_with("https://"))
-        {
-            problems.push(("otlp_endpoint".into(), "must start with http:// or https://".into()));
+        for name in self.tenants.keys() {
+            let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
+            if !is_plain || name.is_empty() || name == DEFAULT_TENANT {
+                let fault = "must be named with a-z, 0-9, - and _, and not \"default\", which is the top level";
+                problems.push((format!("tenants.{name}"), fault.into()));
+            }
+            let own = self.for_tenant(name).tenant_problems().into_iter().filter(|problem| !top.contains(problem));
+            problems.extend(within([(&*format!("tenants.{name}."), own.collect())]));
         }
         problems
     }
+
+    fn tenant_problems(&self) -> Problems {
+        let plaintext = self.danger_allow_plaintext;
+        within([
+            ("policy.", self.policy.problems()),
+            ("learning.", self.learning.problems()),
+            ("enforcement.", self.enforcement.problems()),
+            ("model.", self.model.problems()),
+            ("context.", self.context.as_ref().map(|context| context.problems()).unwrap_or_default()),
+            ("groups.", self.groups.problems()),
+            ("browser.", self.browser.problems()),
+            ("oidc.", self.oidc.as_ref().map(|oidc| oidc.problems(plaintext)).unwrap_or_default()),
+            ("signals.", self.signals.problems(plaintext)),
+        ])
+    }
+
+    fn exposure_problems(&self) -> Problems {
+        let exposed = |(key, address): (&str, Option<SocketAddr>)| {
+            let address = address.filter(|address| !address.ip().is_loopback())?;
+            let fault = format!("{address} is not a loopback address, and needs a [tls] table or danger_allow_plaintext");
+            (self.tls.is_none() && !self.danger_allow_plaintext).then(|| (key.to_owned(), fault))
+        };
+        [("listen", Some(self.listen)), ("http_listen", self.http_listen)].into_iter().filter_map(exposed).collect()
+    }
+}
+
+fn within<const N: usize>(tables: [(&str, Problems); N]) -> Problems {
+    let mut all = Vec::new();
+    for (table, problems) in tables {
+        all.extend(problems.into_iter().map(|(key, fault)| (format!("{table}{key}"), fault)));
+    }
+    all
 }

@@ -1,4 +1,4 @@
-//! Takes one batch, from a stream or a unary call.
+//! Takes one batch, from a stream, a unary call or a browser.
 
 use crate::error::{Error, Result, check_name};
 use crate::sessions::{Ingested, LiveSession};
@@ -15,6 +15,15 @@ const TIMED_ONE_IN: u32 = 64;
 thread_local! {
     static DECODED: RefCell<Recording> = RefCell::default();
     static BATCHES: Cell<u32> = const { Cell::new(0) };
+}
+
+/// For callers that can wait: it also finds a session that another replica opened.
+pub(crate) async fn submit(tenant: &Arc<Tenant>, mut batch: v1::EventBatch) -> Result<Ingested> {
+    if tenant.store.is_shared() && check_name("session_id", &batch.session_id).is_ok() {
+        tenant.find_session(&batch.session_id).await?;
+    }
+    let (session, ingested) = take(tenant, &mut batch)?;
+    Ok(Ingested { answer: tenant.settled(&session, ingested.answer).await?, ..ingested })
 }
 
 /// Takes the events out of `batch` and leaves the rest, which the reply repeats.

@@ -1,13 +1,13 @@
 //! `stillme.v1.ProfileService`.
 
-use super::{Api, Reply};
+use super::{Api, Replies, Reply, admit, page_size, page_token, produced, uninterrupted};
+use crate::auth::Caller;
 use crate::error::{Error, Result, check_name};
 use crate::{profiles::Enrolment, tenant::Tenant};
-use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use hex::FromHex;
+use futures_util::stream::{self, StreamExt, TryStreamExt};
 use std::{sync::Arc, time::Duration};
 use stillme_proto::v1::{self, enroll_response::Update, profile_service_server::ProfileService};
-use stillme_store::UserKey;
+use stillme_store::{Scope, UserKey};
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -15,131 +15,115 @@ use tracing::Instrument;
 
 /// A sender that goes quiet for this long gives up its place among the enrolments.
 const ENROLMENT_SILENCE: Duration = Duration::from_secs(120);
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(20);
 
 #[tonic::async_trait]
 impl ProfileService for Api {
-    type EnrollStream = BoxStream<'static, std::result::Result<v1::EnrollResponse, Status>>;
+    type EnrollStream = Replies<v1::EnrollResponse>;
+    type ExportUserStream = Replies<v1::ExportUserResponse>;
 
-    async fn enroll(
-        &self,
-        request: Request<Streaming<v1::EnrollRequest>>,
-    ) -> Reply<Self::EnrollStream> {
+    async fn enroll(&self, request: Request<Streaming<v1::EnrollRequest>>) -> Reply<Self::EnrollStream> {
+        let (caller, tenant, pieces) = admit(request, Scope::Admin)?;
         let (progress, shares) = watch::channel(0.0);
-        let task = tokio::spawn(
-            enrol(self.tenant.clone(), request.into_inner(), progress).in_current_span(),
-        );
-        let shares =
-            tokio_stream::StreamExt::throttle(WatchStream::from_changes(shares), PROGRESS_INTERVAL);
+        let task = tokio::spawn(enrol(caller, tenant, pieces, progress).in_current_span());
+        let shares = tokio_stream::StreamExt::throttle(WatchStream::from_changes(shares), PROGRESS_INTERVAL);
         let statuses = stream::once(async move {
             let statuses = task.await.map_err(Error::from)??;
             Ok::<_, Status>(stream::iter(statuses).map(|status| Ok(Update::Status(status))))
         });
         let updates = shares.map(|share| Ok(Update::Progress(share))).chain(statuses.try_flatten());
-        Ok(Response::new(
-            updates.map_ok(|update| v1::EnrollResponse { update: Some(update) }).boxed(),
-        ))
+        Ok(Response::new(updates.map_ok(|update| v1::EnrollResponse { update: Some(update) }).boxed()))
     }
 
-    async fn get_profile(
-        &self,
-        request: Request<v1::GetProfileRequest>,
-    ) -> Reply<v1::GetProfileResponse> {
-        let user = request.into_inner().user_id;
-        check_name("user_id", &user)?;
-        Ok(Response::new(v1::GetProfileResponse { status: Some(self.tenant.status(&user).await?) }))
+    async fn get_profile(&self, request: Request<v1::GetProfileRequest>) -> Reply<v1::GetProfileResponse> {
+        let (_, tenant, request) = admit(request, Scope::Admin)?;
+        check_name("user_id", &request.user_id)?;
+        Ok(Response::new(v1::GetProfileResponse { status: Some(tenant.status(&request.user_id).await?) }))
     }
 
-    async fn list_profiles(
-        &self,
-        request: Request<v1::ListProfilesRequest>,
-    ) -> Reply<v1::ListProfilesResponse> {
-        let v1::ListProfilesRequest { page_size, page_token } = request.into_inner();
-        let after = (!page_token.is_empty())
-            .then(|| FromHex::from_hex(&page_token).map(UserKey))
-            .transpose();
-        let after =
-            after.map_err(|_| Error::Invalid("page_token is not from an earlier page".into()))?;
-        let size = if page_size == 0 { 100 } else { page_size.min(1000) };
-        let (statuses, next) = self.tenant.statuses(after, size as usize).await?;
+    async fn list_profiles(&self, request: Request<v1::ListProfilesRequest>) -> Reply<v1::ListProfilesResponse> {
+        let (_, tenant, request) = admit(request, Scope::Admin)?;
+        let after = page_token(&request.page_token)?.map(UserKey);
+        let (statuses, next) = tenant.statuses(after, page_size(request.page_size)).await?;
         let next_page_token = next.map(|key| hex::encode(key.0)).unwrap_or_default();
         Ok(Response::new(v1::ListProfilesResponse { statuses, next_page_token }))
     }
 
-    async fn retrain_profile(
-        &self,
-        request: Request<v1::RetrainProfileRequest>,
-    ) -> Reply<v1::RetrainProfileResponse> {
-        let status =
-            self.change_user("retrain", request.into_inner().user_id, |tenant, user| async move {
-                tenant.retrain(&user).await
-            });
-        Ok(Response::new(v1::RetrainProfileResponse { status: Some(status.await?) }))
+    async fn retrain_profile(&self, request: Request<v1::RetrainProfileRequest>) -> Reply<v1::RetrainProfileResponse> {
+        let (caller, tenant, v1::RetrainProfileRequest { user_id }) = admit(request, Scope::Admin)?;
+        check_name("user_id", &user_id)?;
+        uninterrupted(async move {
+            Ok(v1::RetrainProfileResponse { status: audited(&caller, "retrain", tenant.retrain(&user_id).await?).await? })
+        })
+        .await
     }
 
-    async fn reset_profile(
-        &self,
-        request: Request<v1::ResetProfileRequest>,
-    ) -> Reply<v1::ResetProfileResponse> {
-        let status =
-            self.change_user("reset", request.into_inner().user_id, |tenant, user| async move {
-                tenant.reset(&user).await
-            });
-        Ok(Response::new(v1::ResetProfileResponse { status: Some(status.await?) }))
+    async fn reset_profile(&self, request: Request<v1::ResetProfileRequest>) -> Reply<v1::ResetProfileResponse> {
+        let (caller, tenant, v1::ResetProfileRequest { user_id }) = admit(request, Scope::Admin)?;
+        check_name("user_id", &user_id)?;
+        uninterrupted(async move {
+            Ok(v1::ResetProfileResponse { status: audited(&caller, "reset", tenant.reset(&user_id).await?).await? })
+        })
+        .await
     }
 
-    async fn roll_back_profile(
-        &self,
-        request: Request<v1::RollBackProfileRequest>,
-    ) -> Reply<v1::RollBackProfileResponse> {
-        let v1::RollBackProfileRequest { user_id, version } = request.into_inner();
-        let status = self.change_user("roll back", user_id, |tenant, user| async move {
-            tenant.roll_back(&user, version).await
-        });
-        Ok(Response::new(v1::RollBackProfileResponse { status: Some(status.await?) }))
+    async fn roll_back_profile(&self, request: Request<v1::RollBackProfileRequest>) -> Reply<v1::RollBackProfileResponse> {
+        let (caller, tenant, v1::RollBackProfileRequest { user_id, version }) = admit(request, Scope::Admin)?;
+        check_name("user_id", &user_id)?;
+        uninterrupted(async move {
+            let status = tenant.roll_back(&user_id, version).await?;
+            Ok(v1::RollBackProfileResponse { status: audited(&caller, "roll_back", status).await? })
+        })
+        .await
     }
 
-    async fn erase_user(
-        &self,
-        request: Request<v1::EraseUserRequest>,
-    ) -> Reply<v1::EraseUserResponse> {
-        let existed =
-            self.change_user("erase", request.into_inner().user_id, |tenant, user| async move {
-                tenant.erase(&user).await
-            });
-        Ok(Response::new(v1::EraseUserResponse { existed: existed.await? }))
+    async fn export_user(&self, request: Request<v1::ExportUserRequest>) -> Reply<Self::ExportUserStream> {
+        let (caller, tenant, v1::ExportUserRequest { user_id }) = admit(request, Scope::Admin)?;
+        check_name("user_id", &user_id)?;
+        let export = |lines| async move {
+            tenant.store.audit(&[caller.did("export", Some(&user_id), "")]).await?;
+            tenant.export(&user_id, &lines).await
+        };
+        Ok(produced(export, |line| v1::ExportUserResponse { line }))
+    }
+
+    async fn erase_user(&self, request: Request<v1::EraseUserRequest>) -> Reply<v1::EraseUserResponse> {
+        let (caller, tenant, v1::EraseUserRequest { user_id }) = admit(request, Scope::Admin)?;
+        check_name("user_id", &user_id)?;
+        uninterrupted(async move {
+            let key = tenant.store.user_key(&user_id);
+            let existed = tenant.erase(key).await?;
+            tenant.store.audit(&[caller.did("erase", None, hex::encode(key.0))]).await?;
+            tenant.tidy_if_few().await?;
+            Ok(v1::EraseUserResponse { existed })
+        })
+        .await
     }
 }
 
-impl Api {
-    /// Runs on its own task, so that a caller who hangs up cannot leave a change half made.
-    async fn change_user<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
-        &self,
-        action: &'static str,
-        user: String,
-        change: impl FnOnce(Arc<Tenant>, String) -> F,
-    ) -> Result<T> {
-        check_name("user_id", &user)?;
-        let key = self.tenant.store.user_key(&user).short();
-        let done = tokio::spawn(change(self.tenant.clone(), user).in_current_span()).await??;
-        tracing::info!(action, user = %format_args!("{key:016x}"), "changed a profile");
-        Ok(done)
-    }
+async fn audited(caller: &Caller, action: &str, status: v1::ProfileStatus) -> Result<Option<v1::ProfileStatus>> {
+    audit(caller, action, std::slice::from_ref(&status)).await.map(|()| Some(status))
+}
+
+async fn audit(caller: &Caller, action: &str, statuses: &[v1::ProfileStatus]) -> Result<()> {
+    let entry = |status: &v1::ProfileStatus| stillme_store::AuditEntry {
+        model_version: status.version,
+        ..caller.did(action, Some(&status.user_id), "")
+    };
+    Ok(caller.tenant(Scope::Admin)?.store.audit(&statuses.iter().map(entry).collect::<Vec<_>>()).await?)
 }
 
 async fn enrol(
+    caller: Caller,
     tenant: Arc<Tenant>,
     mut pieces: Streaming<v1::EnrollRequest>,
     progress: watch::Sender<f32>,
 ) -> std::result::Result<Vec<v1::ProfileStatus>, Status> {
     let mut next = async || {
         let piece = tokio::time::timeout(ENROLMENT_SILENCE, pieces.message()).await;
-        let piece = piece
-            .map_err(|_| Status::deadline_exceeded("no recording arrived for two minutes"))??;
+        let piece = piece.map_err(|_| Status::deadline_exceeded("no recording arrived for two minutes"))??;
         // tonic shows a cancelled stream as one that ended, so the end alone proves nothing.
-        piece.ok_or_else(|| {
-            Status::invalid_argument("the stream ended without `commit`; nothing was stored")
-        })
+        piece.ok_or_else(|| Status::invalid_argument("the stream ended without `commit`; nothing was stored"))
     };
     let mut piece = next().await?;
     let mut enrolment = Enrolment::begin(&tenant, &piece.model)?;
@@ -150,5 +134,7 @@ async fn enrol(
     if piece.events.is_some() {
         enrolment.add(piece).await?;
     }
-    Ok(enrolment.finish(progress).await?)
+    let statuses = enrolment.finish(progress).await?;
+    audit(&caller, "enroll", &statuses).await?;
+    Ok(statuses)
 }

@@ -5,7 +5,7 @@
 
 use super::batch;
 use crate::error::{Error, Result};
-use crate::tenant::Tenant;
+use crate::{sessions::Ingested, tenant::Tenant};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesOrdered, Stream, StreamExt};
@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use stillme_proto::v1::{self, StreamEventsResponse, stream_events_response::Outcome};
 use tokio::sync::OwnedSemaphorePermit;
-use tokio_util::sync::WaitForCancellationFutureOwned;
+
 use tonic::{Status, Streaming};
 
 /// Replies that may wait for commits before the stream is no longer read.
@@ -33,7 +33,8 @@ pub(crate) struct Replies {
     held: FuturesOrdered<BoxFuture<'static, StreamEventsResponse>>,
     held_by_session: HashMap<String, usize>,
     events_in_turn: usize,
-    draining: Pin<Box<WaitForCancellationFutureOwned>>,
+    /// Resolves when the caller's key is revoked or the server drains.
+ended: BoxFuture<'static, Error>,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -41,10 +42,9 @@ impl Replies {
     pub(super) fn new(
         tenant: Arc<Tenant>,
         batches: Streaming<v1::StreamEventsRequest>,
-        permit: OwnedSemaphorePermit,
-    ) -> Self {
+        ended: BoxFuture<'static, Error>, permit: OwnedSemaphorePermit) -> Self {
         Self {
-            draining: Box::pin(tenant.draining.clone().cancelled_owned()),
+            ended,
             tenant,
             batches: Some(batches),
             failure: None,
@@ -61,7 +61,7 @@ impl Replies {
         let (result, commit) = match batch::take(&self.tenant, &mut batch) {
             Ok((session, ingested)) => {
                 let commit = ingested.answer.unsettled.then(|| session.settle(&self.tenant));
-                (Ok(ingested.into()), commit)
+                (Ok(ingested), commit)
             }
             Err(error) => (Err(error), None),
         };
@@ -72,11 +72,12 @@ impl Replies {
         }
         *self.held_by_session.entry(batch.session_id.clone()).or_default() += 1;
         self.held.push_back(Box::pin(async move {
-            match commit {
-                Some(commit) => reply(batch, commit.await.and(result)),
-                None => reply(batch, result),
-            }
-        }));
+            let instead = match commit {
+                Some(commit) => commit.await,
+                None => Ok(None),
+            };
+            reply(batch, instead.and_then(|instead| result.map(|ingested| Ingested { answer: instead.unwrap_or(ingested.answer), ..ingested })))
+}));
         None
     }
 
@@ -122,19 +123,19 @@ impl Stream for Replies {
                     }
                 }
                 Poll::Ready(end) => this.end(end.and_then(std::result::Result::err)),
-                Poll::Pending if this.draining.poll_unpin(cx).is_ready() => {
-                    this.end(Some(Error::Draining.into()))
-                }
-                Poll::Pending => {
-                    this.events_in_turn = 0;
-                    return Poll::Pending;
+                Poll::Pending => match this.ended.poll_unpin(cx) {
+                    Poll::Ready(reason) => this.end(Some(reason.into())),
+                    Poll::Pending => {
+                        this.events_in_turn = 0;
+                        return Poll::Pending;
+                    }
                 }
             }
         }
     }
 }
 
-fn reply(batch: v1::EventBatch, result: Result<v1::BatchResult>) -> StreamEventsResponse {
+fn reply(batch: v1::EventBatch, result: Result<Ingested>) -> StreamEventsResponse {
     let outcome = result.map_or_else(
         |error| {
             Outcome::Error(v1::BatchError {
@@ -142,8 +143,7 @@ fn reply(batch: v1::EventBatch, result: Result<v1::BatchResult>) -> StreamEvents
                 message: error.to_string(),
             })
         },
-        Outcome::Result,
-    );
+        |ingested| Outcome::Result(ingested.into()));
     let v1::EventBatch { session_id, collector_id, sequence, .. } = batch;
     StreamEventsResponse { session_id, collector_id, sequence, outcome: Some(outcome) }
 }

@@ -4,7 +4,7 @@ use crate::sessions::{Answer, Ingested};
 use stillme_engine::{Decision, Directive, Receipt, State};
 use stillme_features::Source;
 use stillme_proto::v1;
-use stillme_store::{Hold, StandingChange};
+use stillme_store::{AuditEntry, Hold, StandingChange};
 
 impl From<Answer> for v1::Decision {
     fn from(answer: Answer) -> Self {
@@ -38,6 +38,21 @@ pub(crate) fn wire_source(source: Source) -> v1::Source {
     }
 }
 
+pub(crate) fn wire_audit_entry(entry: AuditEntry) -> v1::AuditEntry {
+    v1::AuditEntry {
+        time_ms: entry.time,
+        action: entry.action,
+        actor: entry.actor,
+        user_id: entry.user.unwrap_or_default(),
+        session_id: entry.session,
+        reasons: entry.reasons.iter().map(|reason| reason.code().to_owned()).collect(),
+        score: entry.score,
+        model_version: entry.model_version,
+        policy_version: entry.policy_version,
+        detail: entry.detail,
+    }
+}
+
 pub(super) fn announce_change(change: StandingChange) -> v1::WatchDirectivesResponse {
     let decision = wire_decision(change.decision, change.model_version, change.policy_version);
     v1::WatchDirectivesResponse {
@@ -60,7 +75,7 @@ pub(super) fn announce_hold(hold: Hold) -> v1::WatchDirectivesResponse {
     };
     announce_change(StandingChange {
         hold,
-        passed: false,
+        outcome: None,
         decision,
         model_version: 0,
         policy_version: 0,

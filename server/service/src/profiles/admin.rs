@@ -4,7 +4,7 @@ use super::draft::Draft;
 use crate::error::{Error, Result};
 use crate::tenant::Tenant;
 use stillme_proto::v1::ProfileStatus;
-use stillme_store::CorpusId;
+use stillme_store::{CorpusId, UserKey};
 use tokio::sync::watch;
 
 impl Tenant {
@@ -40,21 +40,15 @@ impl Tenant {
         .await
     }
 
-    pub(crate) async fn erase(&self, name: &str) -> Result<bool> {
-        let key = self.store.user_key(name);
-        let turn = self.trainer.turn.lock().await;
-        let existed = {
-            let _erasing = self.trainer.erasing.write().await;
-            for session in self.sessions.take_all_of(key) {
-                session.abandon().await;
-            }
-            let erased = self.store.erase(key).await;
-            self.users.forget(key);
-            erased?
-        };
-        self.refit_outdated(&turn).await?;
-        self.rebase_if_few(&turn).await?;
-        Ok(existed)
+    /// Returns whether anything was stored. Other users' models are rid of this one's rows
+    /// afterwards: at once in a small deployment, and otherwise by the next round of chores.
+    pub(crate) async fn erase(&self, key: UserKey) -> Result<bool> {
+        let _turn = self.turn().await?;
+        let _erasing = self.trainer.erasing.write().await;
+        // Before, so that no session writes any more; after, for one that opened meanwhile.
+        self.forget_user(key).await?;
+        let existed = self.store.erase(key).await?;
+        self.forget_user(key).await.map(|()| existed)
     }
 
     /// `change` edits a known user's record, and returns the stored corpora to fit.
@@ -63,16 +57,18 @@ impl Tenant {
         name: &str,
         change: impl FnOnce(&mut Draft) -> Result<Vec<CorpusId>>,
     ) -> Result<ProfileStatus> {
-        let turn = self.trainer.turn.lock().await;
-        let mut draft = Draft::load(self, name).await?;
+        let turn = self.turn().await?;
+let mut draft = Draft::load(self, name).await?;
         if draft.record.version == 0 {
             return Err(Error::UnknownUser);
         }
         for corpus in change(&mut draft)? {
             draft.refit(self, corpus).await?;
         }
-        self.users.void_lessons(draft.key);
+        draft.record.voided = crate::now();
         let published = self.publish(&turn, vec![draft], watch::Sender::default()).await?;
-        self.statuses_after(&published).await?.pop().ok_or(Error::Task)
+        drop(turn);
+self.tidy_if_few().await?;
+self.statuses_after(&published).await?.pop().ok_or(Error::Task)
     }
 }

@@ -96,7 +96,7 @@ impl<'a> Enrolment<'a> {
     ) -> Result<Vec<v1::ProfileStatus>> {
         self.end_recording().await?;
         let tenant = self.tenant;
-        let turn = tenant.trainer.turn.lock().await;
+        let turn = tenant.turn().await?;
         let (mut drafts, mut users) = (Vec::new(), Vec::new());
         for (name, Entrant { user, roles, samples }) in self.entrants {
             let mut draft = Draft::load(tenant, &name).await?;
@@ -112,12 +112,14 @@ impl<'a> Enrolment<'a> {
                     draft.put(Corpus::enrolled(features, kind, samples, now()));
                 }
             }
-            tenant.users.void_lessons(draft.key);
+            
             drafts.push(draft);
             users.push(user);
         }
         let published = tenant.publish(&turn, drafts, progress).await?;
-        tenant.store_memories(&users).await?;
+        drop(turn);
+tenant.store_visits(&users).await?;
+tenant.tidy_if_few().await?;
         tenant.statuses_after(&published).await
     }
 

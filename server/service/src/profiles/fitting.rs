@@ -2,20 +2,20 @@
 
 use super::Turn;
 use super::draft::{Draft, DraftCorpus};
-use crate::error::Result;
+use crate::error::{Result, skip_damaged};
 use crate::tenant::{Settings, Tenant};
 use rayon::prelude::*;
 use std::collections::{BTreeMap, HashMap, hash_map::Entry};
 use std::sync::Arc;
 use stillme_features::{FeatureSet, Samples};
 use stillme_models::{Corpus, ModelKind};
-use stillme_store::{CorpusId, DeviceProfile, Fitted, PopulationRecord, SourceRecord, UserKey};
+use stillme_store::{CorpusId, DeviceProfile, Fitted, GroupRecord, PopulationRecord, SourceRecord, UserKey};
 use stillme_training::paper::fit_classifier;
 use stillme_training::{Member, Unfit, population::fit_profile};
 use tokio::sync::watch;
 
 /// Users in one commit.
-pub(super) const PAGE: usize = 64;
+pub(super) const PAGE: usize = stillme_store::Store::MOST_USERS_IN_A_COMMIT;
 /// People that a classifier's negatives are drawn from.
 const MOST_OTHERS: usize = 32;
 
@@ -68,7 +68,7 @@ impl Tenant {
         }
         let mut published = self.fit_and_commit(turn, drafts, footings, progress).await?;
         published.truncate(asked);
-        self.rebase_if_few(turn).await?;
+        
         Ok(published)
     }
 
@@ -79,7 +79,7 @@ impl Tenant {
         footings: Footings,
         progress: watch::Sender<f32>,
     ) -> Result<Vec<Draft>> {
-        let fitter = Arc::new(Fitter { settings: self.settings.load_full(), footings });
+        let fitter = Arc::new(Fitter { settings: self.settings.load_full(), groups: self.groups.load_full(), footings });
         let steps = drafts.iter().map(|draft| draft.corpora.len()).sum::<usize>().max(1) as f32;
         let mut published = Vec::with_capacity(drafts.len());
         while !drafts.is_empty() {
@@ -174,23 +174,13 @@ impl Tenant {
     }
 }
 
-/// One user's damaged record must not stop everybody else's training.
-pub(super) fn skip_damaged<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.class().0 == tonic::Code::DataLoss => {
-            tracing::error!(%error, "a user is left out of training");
-            Ok(None)
-        }
-        other => other.map(Some),
-    }
-}
-
 fn is_member(corpus: &Corpus, least: usize) -> bool {
     corpus.main_samples().is_some_and(|samples| samples.len() >= least)
 }
 
 struct Fitter {
     settings: Arc<Settings>,
+ groups: Option<Arc<GroupRecord>>,
     footings: Footings,
 }
 
@@ -205,6 +195,14 @@ impl Fitter {
             fitted
         };
         let fitted: Vec<SourceRecord> = draft.corpora.iter().map(fit).collect();
+        if let Some(GroupRecord { model, .. }) = self.groups.as_deref() {
+            let context = draft.corpora.iter().find(|draft| draft.corpus.features == model.features());
+            let group = context.and_then(|context| model.attribute(context.corpus.main_samples()?));
+            // A group that drifted along with the samples would follow a thief.
+            if group.is_some() && (draft.is_enrolment() || draft.record.attributed_group.is_none()) {
+                draft.record.attributed_group = group.map(str::to_owned);
+            }
+        }
         fitted.into_iter().for_each(|source| draft.accept(source));
     }
 
@@ -264,15 +262,14 @@ impl Footing {
         match self {
             Footing::Population(record) => Ok(Fitted::Profile {
                 population: record.version,
-                profile: fit_profile(&record.population, member)?,
+                profile: fit_profile(&record.population, member)?.into(),
             }),
             Footing::Others(people) => {
                 let others = people.iter().filter(|person| person.key.short() != member.key);
-                let others: Vec<&Samples> =
-                    others.filter_map(|person| person.corpus.main_samples()).collect();
-                let classifier =
-                    fit_classifier(kind, &settings.config.model, member.samples, &others, report)?;
-                Ok(Fitted::Classifier(classifier.into()))
+                let (others, samples): (Vec<UserKey>, Vec<&Samples>) = others.filter_map(|person| Some((person.key, person.corpus.main_samples()?))).unzip();
+let classifier =
+                    fit_classifier(kind, &settings.config.model, member.samples, &samples, report)?;
+                Ok(Fitted::Classifier { classifier: classifier.into(), others })
             }
             Footing::Missing(unfit) => Err(unfit.clone()),
         }

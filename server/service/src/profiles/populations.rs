@@ -1,42 +1,33 @@
-//! Fits population models, and moves profiles over to them.
+//! Fits population models.
 //!
 //! A profile only works with the population model that it was fitted against. So an old model is
 //! kept, and goes on scoring, until the last of its profiles has been fitted again.
 
-use super::Turn;
-use super::draft::Draft;
-use super::fitting::{Footing, Footings, PAGE, skip_damaged};
-use crate::error::Result;
+use super::{Turn, draft::Draft, fitting::Footing};
+use crate::error::{Result, skip_damaged};
 use crate::{now, tenant::Tenant};
 use parking_lot::RwLock;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use stillme_engine::millis;
 use stillme_features::FeatureSet;
-use stillme_models::{Scorer, population::Verifier};
-use stillme_store::{Fitted, PopulationRecord, SourceRecord, StoreError, UserKey};
+use stillme_models::{Scorer, population::Profile, population::Verifier};
+use stillme_store::{Fitted, PopulationRecord, StoreError, UserKey};
 use stillme_training::population::{appetite, fit_population};
 use stillme_training::{Member, Unfit};
-use tokio::sync::watch;
+
 
 /// A population is fitted again when more than one in this many members is new.
 const CHANGE: usize = 8;
-/// Up to this many users, profiles move to a new population model before the call returns.
-const FEW_USERS: usize = 2048;
 
 /// By version.
+#[derive(Default)]
 pub(crate) struct Populations(RwLock<BTreeMap<u64, Arc<PopulationRecord>>>);
 
 impl Populations {
-    pub(crate) fn new(records: Vec<PopulationRecord>) -> Self {
-        Self(RwLock::new(
-            records.into_iter().map(|record| (record.version, record.into())).collect(),
-        ))
-    }
-
     pub(crate) fn scorer(&self, fitted: &Fitted) -> Result<Arc<dyn Scorer>> {
         Ok(match fitted {
-            Fitted::Classifier(classifier) => classifier.clone(),
+            Fitted::Classifier { classifier, .. } => classifier.clone(),
             Fitted::Profile { population, profile } => {
                 let record = self
                     .0
@@ -44,7 +35,7 @@ impl Populations {
                     .get(population)
                     .cloned()
                     .ok_or(StoreError::Damaged("population model"))?;
-                Arc::new(Verifier::new(record.population.clone(), profile.clone()))
+                Arc::new(Verifier::new(record.population.clone(), Profile::clone(profile)))
             }
         })
     }
@@ -54,7 +45,7 @@ impl Populations {
     }
 
     /// The current records, and the versions that they have replaced.
-    fn by_age(&self) -> (Vec<Arc<PopulationRecord>>, BTreeSet<u64>) {
+    pub(super) fn by_age(&self) -> (Vec<Arc<PopulationRecord>>, BTreeSet<u64>) {
         let all: Vec<_> = self.0.read().values().cloned().collect();
         let is_current = |record: &Arc<PopulationRecord>| {
             self.current(record.features).is_some_and(|now| now.version == record.version)
@@ -65,21 +56,19 @@ impl Populations {
 }
 
 impl Tenant {
-    /// Fits again the population models that are out of date, and moves every profile over.
-    pub(crate) async fn renew_populations(&self) -> Result<()> {
-        self.refit_outdated(&self.trainer.turn.lock().await).await?;
-        let (_, mut unused) = self.populations.by_age();
-        let mut after = None;
-        // A turn for each page, so that enrolments and lessons go on meanwhile.
-        while !unused.is_empty() {
-            let turn = self.trainer.turn.lock().await;
-            let keys = self.store.user_keys(after, PAGE).await?;
-            after = keys.last().copied();
-            if after.is_none() {
-                return self.remove_populations(unused).await;
+    /// Reads the models that are stored and not yet in memory. A damaged one is left out, which
+    /// makes its profiles unreadable until they are retrained.
+    pub(crate) async fn reload_populations(&self) -> Result<()> {
+        let versions = self.store.population_versions().await?;
+        for &version in &versions {
+            if !self.populations.0.read().contains_key(&version)
+                && let Some(Some(record)) = skip_damaged(self.store.population(version).await.map_err(Into::into))?
+            {
+                self.populations.0.write().insert(version, record.into());
             }
-            self.rebase(&turn, &keys, &mut unused).await?;
         }
+        // One that is newer than the list was fitted here since the list was read.
+        self.populations.0.write().retain(|version, _| versions.contains(version) || versions.last().is_some_and(|last| version > last));
         Ok(())
     }
 
@@ -133,64 +122,6 @@ impl Tenant {
         Ok(Footing::Population(current))
     }
 
-    /// In a small deployment one more user changes much, and moving everybody over is quick.
-    pub(super) async fn rebase_if_few(&self, turn: &Turn<'_>) -> Result<()> {
-        let (_, mut unused) = self.populations.by_age();
-        if unused.is_empty() {
-            return Ok(());
-        }
-        let keys = self.store.user_keys(None, FEW_USERS + 1).await?;
-        if keys.len() <= FEW_USERS {
-            for page in keys.chunks(PAGE) {
-                self.rebase(turn, page, &mut unused).await?;
-            }
-            self.remove_populations(unused).await?;
-        }
-        Ok(())
-    }
-
-    /// Moves these users' profiles over, and takes from `unused` the versions that some still need.
-    async fn rebase(
-        &self,
-        turn: &Turn<'_>,
-        keys: &[UserKey],
-        unused: &mut BTreeSet<u64>,
-    ) -> Result<()> {
-        let (current, replaced) = self.populations.by_age();
-        let versions = |source: &SourceRecord| -> Vec<u64> {
-            source.profiles.iter().filter_map(|profile| profile.fitted.population()).collect()
-        };
-        let mut drafts = Vec::new();
-        for &key in keys {
-            let Some(record) =
-                skip_damaged(self.store.user(key).await.map_err(Into::into))?.flatten()
-            else {
-                continue;
-            };
-            let behind = record
-                .sources
-                .iter()
-                .filter(|source| versions(source).iter().any(|version| replaced.contains(version)));
-            let behind: Vec<_> = behind.map(|source| (source.corpus, versions(source))).collect();
-            let mut draft = Draft::new(key, record);
-            for (corpus, needs) in behind {
-                if skip_damaged(draft.refit(self, corpus).await)?.is_none() {
-                    unused.retain(|version| !needs.contains(version));
-                }
-            }
-            drafts.extend(Some(draft).filter(|draft| !draft.corpora.is_empty()));
-        }
-        let footings: Footings = current
-            .into_iter()
-            .map(|record| (record.features, Footing::Population(record)))
-            .collect();
-        for draft in self.fit_and_commit(turn, drafts, footings, watch::Sender::default()).await? {
-            let needs: Vec<u64> = draft.record.sources.iter().flat_map(versions).collect();
-            unused.retain(|version| !needs.contains(version));
-        }
-        Ok(())
-    }
-
     #[tracing::instrument(skip_all, fields(source = features.source().name()))]
     async fn refit(&self, _: &Turn<'_>, features: FeatureSet, drafts: &[Draft]) -> Result<Footing> {
         let people = self.people(features, appetite(features).most_members, drafts).await?;
@@ -215,17 +146,18 @@ impl Tenant {
                     .map_or(Footing::Missing(unfit), Footing::Population));
             }
         };
-        let version = self.populations.0.read().keys().next_back().map_or(1, |last| last + 1);
+        // The clock keeps a version from being used again after all models have been removed.
+let version = self.store.population_versions().await?.last().map_or(0, |last| last + 1).max(now() as u64 / 1000);
         tracing::info!(version, members = members.len(), "fitted a population model");
         let record =
             PopulationRecord { version, features, fitted: now(), window, members, population };
-        self.store.put_population(record.clone()).await?;
+        self.store.put_population(&record).await?;
         let record = Arc::new(record);
         self.populations.0.write().insert(version, record.clone());
         Ok(Footing::Population(record))
     }
 
-    async fn remove_populations(&self, versions: BTreeSet<u64>) -> Result<()> {
+    pub(super) async fn remove_populations(&self, versions: BTreeSet<u64>) -> Result<()> {
         for version in versions {
             self.store.remove_population(version).await?;
             self.populations.0.write().remove(&version);

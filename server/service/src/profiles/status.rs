@@ -1,19 +1,16 @@
 //! Describes profiles to operators.
 
 use super::draft::Draft;
-use crate::error::Result;
+use crate::error::{Result, skip_damaged};
 use crate::grpc::wire_source;
-use crate::tenant::Tenant;
+use crate::{tenant::Tenant, users::group_candidates};
 use stillme_proto::v1::{ProfileStatus, SourceStatus};
 use stillme_store::{SourceRecord, UserKey, UserRecord};
 
 impl Tenant {
     pub(crate) async fn status(&self, name: &str) -> Result<ProfileStatus> {
-        let record = self.store.user(self.store.user_key(name)).await?;
-        self.describe(
-            &record
-                .unwrap_or_else(|| UserRecord { name: name.to_owned(), ..UserRecord::default() }),
-        )
+        let status = self.status_of(self.store.user_key(name)).await?;
+        Ok(status.unwrap_or_else(|| ProfileStatus { user_id: name.to_owned(), ..Default::default() }))
     }
 
     /// A page of statuses, and the key to go on after.
@@ -25,9 +22,7 @@ impl Tenant {
         let keys = self.store.user_keys(after, size).await?;
         let mut statuses = Vec::new();
         for &key in &keys {
-            statuses.extend(
-                self.store.user(key).await?.map(|record| self.describe(&record)).transpose()?,
-            );
+            statuses.extend(skip_damaged(self.status_of(key).await)?.flatten());
         }
         Ok((statuses, keys.last().copied().filter(|_| keys.len() == size)))
     }
@@ -51,6 +46,14 @@ impl Tenant {
         Ok(statuses)
     }
 
+    async fn status_of(&self, key: UserKey) -> Result<Option<ProfileStatus>> {
+        let Some(record) = self.store.user(key).await? else { return Ok(None) };
+        if self.store.is_shared() {
+            self.reload_populations().await?;
+        }
+        self.describe(&record).map(Some)
+    }
+
     fn describe(&self, record: &UserRecord) -> Result<ProfileStatus> {
         Ok(ProfileStatus {
             user_id: record.name.clone(),
@@ -62,7 +65,7 @@ impl Tenant {
                 .collect::<Result<_>>()?,
             earlier_versions: record.history.iter().map(|snapshot| snapshot.version).collect(),
             update_time_ms: record.updated,
-            group: String::new(),
+            group: self.group_among(group_candidates(record)).unwrap_or_default(),
         })
     }
 

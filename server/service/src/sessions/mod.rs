@@ -1,10 +1,14 @@
 //! The table of live sessions: opening, finding, closing and expiring them.
 
+mod calls;
+mod commit;
+mod history;
 mod live;
 mod rate;
 mod study;
 
-pub(crate) use live::{Answer, Ingested, LiveSession, Origin};
+pub(crate) use calls::Ingested;
+pub(crate) use live::{Answer, LiveSession};
 
 use crate::config::Limits;
 use crate::error::{Error, Result};
@@ -12,8 +16,8 @@ use crate::{now, tenant::Tenant};
 use dashmap::DashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use stillme_engine::{Millis, Reason, Standing, Terms};
-use stillme_store::UserKey;
+use stillme_engine::{Millis, Standing};
+use stillme_store::{Registration, UserKey};
 use tokio::sync::Semaphore;
 
 pub(crate) struct Sessions {
@@ -38,14 +42,16 @@ impl Sessions {
         self.live.get(id).map(|session| session.clone())
     }
 
-    /// Ends an erased user's sessions without a trace.
+    pub(crate) fn all(&self) -> Vec<Arc<LiveSession>> {
+        self.live.iter().map(|session| session.clone()).collect()
+    }
+
+    pub(crate) fn of(&self, user: UserKey) -> Vec<Arc<LiveSession>> {
+        self.live.iter().filter(|session| session.user.key == user).map(|session| session.clone()).collect()
+    }
+
     pub(crate) fn take_all_of(&self, user: UserKey) -> Vec<Arc<LiveSession>> {
-        let found: Vec<_> = self
-            .live
-            .iter()
-            .filter(|live| live.user.key == user)
-            .map(|live| live.clone())
-            .collect();
+        let found = self.of(user);
         found.iter().for_each(|session| self.remove_if(&session.id, |_| true));
         found
     }
@@ -73,44 +79,47 @@ impl Sessions {
 }
 
 impl Tenant {
-    pub(crate) async fn open_session(
-        self: &Arc<Self>,
-        id: &str,
-        user: &str,
-        terms: Terms,
-        origin: Origin,
-    ) -> Result<Answer> {
-        let session = match self.sessions.get(id) {
-            Some(session) => session,
-            None => match self.restore(id).await? {
-                Some(session) => session,
-                None => self.admit(id, user, Standing::Allowed).await?,
-            },
-        };
-        if session.user.name != user {
+    pub(crate) async fn open_session(self: &Arc<Self>, id: &str, registration: Registration) -> Result<(Arc<LiveSession>, Answer)> {
+        let session = self.session_or_blank(id, &registration.user).await?;
+        if session.user.name != registration.user {
             return Err(Error::SessionTaken);
         }
-        let starts_challenged =
-            !terms.dry_run && !origin.strong_login && self.store.in_doubt(session.user.key).await?;
-        // Keys are hashes, so users are spread evenly and keep their place as a roll-out widens.
-        let rollout_rank = (session.user.key.short() >> 40) as f32 / (1 << 24) as f32;
-        let doubt = starts_challenged.then_some(Reason::EarlierChallenge);
-        let answer = session.open(self, Terms { rollout_rank, ..terms }, origin, doubt)?;
-        self.settled(&session, answer).await
+        let mut in_doubt = false;
+        if !registration.terms.dry_run && !session.is_open() {
+            in_doubt = !registration.strong_login && self.store.in_doubt(session.user.key).await?;
+            self.store.register(id, Some(&registration)).await?;
+        }
+        let answer = self.settled(&session, session.open(self, registration, in_doubt)?).await?;
+        Ok((session, answer))
     }
 
     /// An open session, or one with a challenge or termination on record.
     pub(crate) async fn find_session(&self, id: &str) -> Result<Arc<LiveSession>> {
-        let found = match self.sessions.get(id) {
-            Some(session) => Some(session),
-            None => self.restore(id).await?,
-        };
-        found.filter(|session| session.is_known()).ok_or(Error::UnknownSession)
+        match self.sessions.get(id).filter(|session| session.is_known()) {
+            Some(session) => Ok(session),
+            None => self.restore(id).await?.ok_or(Error::UnknownSession),
+        }
+    }
+
+    /// The session as it is known, or else one of this user that is not open yet.
+    pub(crate) async fn session_or_blank(&self, id: &str, user: &str) -> Result<Arc<LiveSession>> {
+        match self.find_session(id).await {
+            Err(Error::UnknownSession) => {
+                self.sessions.retire(id);
+                self.admit(id, user, Standing::Allowed).await
+            }
+            found => found,
+        }
     }
 
     pub(crate) async fn close_session(self: &Arc<Self>, id: &str) -> Result<()> {
+        self.store.register(id, None).await?;
+        self.close_here(id).await
+    }
+
+    pub(crate) async fn close_here(self: &Arc<Self>, id: &str) -> Result<()> {
         if let Some(session) = self.sessions.get(id) {
-            session.close(self);
+            session.close_if_idle(self, Millis::MAX);
             session.settle(self).await?;
         }
         self.sessions.retire(id);
@@ -118,46 +127,48 @@ impl Tenant {
     }
 
     /// Returns the answer once the standing in it is stored.
-    pub(crate) async fn settled(
-        self: &Arc<Self>,
-        session: &Arc<LiveSession>,
-        answer: Answer,
-    ) -> Result<Answer> {
-        if answer.unsettled {
-            session.settle(self).await?;
-        }
-        Ok(answer)
+    pub(crate) async fn settled(self: &Arc<Self>, session: &Arc<LiveSession>, answer: Answer) -> Result<Answer> {
+        if answer.unsettled { Ok(session.settle(self).await?.unwrap_or(answer)) } else { Ok(answer) }
     }
 
-    /// Closes the sessions that were last used before `cutoff`.
-    pub(crate) async fn expire_sessions(self: &Arc<Self>, cutoff: Millis) -> Result<()> {
+    /// Closes the sessions that were last used before `cutoff`, and tries again to store the
+    /// standings whose commit failed.
+    pub(crate) async fn sweep_sessions(self: &Arc<Self>, cutoff: Millis) -> Result<()> {
         let tenant = self.clone();
         let scan = move || {
-            let all: Vec<_> = tenant.sessions.live.iter().map(|session| session.clone()).collect();
-            let idle = all.into_iter().filter(|session| session.close_if_idle(&tenant, cutoff));
-            idle.collect::<Vec<_>>()
+            let mut sessions = tenant.sessions.all();
+            sessions.retain(|session| session.close_if_idle(&tenant, cutoff) || session.is_unsettled());
+            let (unsettled, closed): (Vec<_>, Vec<_>) = sessions.into_iter().partition(|session| session.is_unsettled());
+            closed.into_iter().map(|session| session.id.clone()).for_each(|id| tenant.sessions.retire(&id));
+            unsettled
         };
         for session in tokio::task::spawn_blocking(scan).await? {
             session.settle(self).await?;
-            let id = session.id.clone();
-            drop(session);
-            self.sessions.retire(&id);
         }
         Ok(())
     }
 
+    /// From its hold, or from what another replica opened it with.
     async fn restore(&self, id: &str) -> Result<Option<Arc<LiveSession>>> {
-        let Some(hold) = self.store.hold(id).await? else { return Ok(None) };
-        self.admit(id, &hold.user, hold.standing).await.map(Some)
+        let (hold, registration) = (self.store.hold(id).await?, self.store.registration(id).await?);
+        let session = match (hold, &registration) {
+            (Some(hold), _) => self.admit(id, &hold.user, hold.standing).await?,
+            (None, Some(registration)) => self.admit(id, &registration.user, Standing::Allowed).await?,
+            (None, None) => return Ok(None),
+        };
+        if self.store.is_shared() {
+            // A notice from before the session was in the table went unheeded.
+            session.catch_up(self, None).await?;
+        }
+        registration.map(|registration| session.open(self, registration, false)).transpose()?;
+        Ok(Some(session))
     }
 
     async fn admit(&self, id: &str, user: &str, standing: Standing) -> Result<Arc<LiveSession>> {
         let limit = self.settings.load().config.limits.sessions;
         // A challenge or termination is answered even when the table is full.
         if self.sessions.count() >= limit && standing == Standing::Allowed {
-            return Err(Error::Limit(format!(
-                "{limit} sessions are open, which is limits.sessions"
-            )));
+            return Err(Error::Limit(format!("{limit} sessions are open, which is limits.sessions")));
         }
         let user = self.activate(user).await?;
         Ok(self.sessions.insert(LiveSession::new(id.into(), user, standing, now())))

@@ -1,7 +1,7 @@
 //! Collects a session's lessons and hands them to the trainer.
 
 use super::LiveSession;
-use crate::profiles::Homework;
+use stillme_store::{Homework, Registration};
 use crate::tenant::{Settings, Tenant};
 use crate::users::Profiles;
 use stillme_engine::{Chunk, Interest, Lesson, Millis, Notebook, Warrant, millis};
@@ -18,8 +18,8 @@ pub(super) struct Study {
 
 struct Desk {
     notebook: Notebook,
-    epoch: u64,
-    _permit: Option<OwnedSemaphorePermit>,
+    began: Millis,
+_permit: Option<OwnedSemaphorePermit>,
 }
 
 /// What a session is being studied under.
@@ -28,7 +28,7 @@ pub(super) struct Course<'a> {
     pub(super) settings: &'a Settings,
     pub(super) session: &'a LiveSession,
     pub(super) profiles: &'a Profiles,
-    pub(super) strong_login: bool,
+    pub(super) registration: &'a Registration,
     pub(super) now: Millis,
 }
 
@@ -41,7 +41,7 @@ impl Study {
             enrolled: enrolled.is_some(),
             update_due: enrolled
                 .is_some_and(|(_, learned)| course.now - learned >= millis(policy.update_interval)),
-            strong_login: course.strong_login,
+            strong_login: course.registration.strong_login,
             least_chunks: features.map_or(0, |features| course.settings.bounds(features).least),
         };
         let warrant = interest.warrant(chunk, policy);
@@ -52,39 +52,39 @@ impl Study {
             let permit = course.tenant.sessions.notebooks.clone().try_acquire_owned().ok();
             // Step-ups are few, and a grace that teaches nothing would be followed by another.
             if permit.is_some() || warrant == Warrant::SecondFactor {
-                let epoch = course.session.user.epoch();
+                let began = course.now;
                 self.desk =
-                    Some(Box::new(Desk { notebook: Notebook::default(), epoch, _permit: permit }));
+                    Some(Box::new(Desk { notebook: Notebook::default(), began, _permit: permit }));
             }
         }
         let Some(desk) = &mut self.desk else { return };
         if let Some(lesson) = desk.notebook.note(chunk, interest, policy) {
             self.offered[chunk.source as usize] |= lesson.warrant == Warrant::Unconfirmed;
-            hand_in(lesson, desk.epoch, course.tenant, course.session);
+            hand_in(lesson, desk.began, course.tenant, course.session, course.registration);
         }
         self.desk.take_if(|desk| desk.notebook.is_empty());
+    }
+
+    pub(super) fn collected_chunks(&self) -> usize {
+        self.desk.as_ref().map_or(0, |desk| desk.notebook.len())
     }
 
     pub(super) fn discard(&mut self) {
         self.desk = None;
     }
 
-    pub(super) fn conclude(&mut self, tenant: &Tenant, session: &LiveSession) {
+    pub(super) fn conclude(&mut self, tenant: &Tenant, session: &LiveSession, registration: &Registration) {
         let Some(desk) = self.desk.take() else { return };
         for lesson in desk.notebook.close(&tenant.settings.load().config.learning) {
-            hand_in(lesson, desk.epoch, tenant, session);
+            hand_in(lesson, desk.began, tenant, session, registration);
         }
     }
 }
 
-fn hand_in(lesson: Lesson, epoch: u64, tenant: &Tenant, session: &LiveSession) {
-    let homework = Homework {
-        user: session.user.clone(),
-        epoch,
-        session: tenant.store.user_key(&session.id).short(),
-        lesson,
-    };
-    if !tenant.trainer.queue(homework) {
+fn hand_in(lesson: Lesson, began: Millis, tenant: &Tenant, session: &LiveSession, registration: &Registration) {
+    let (user, roles) = (registration.user.clone(), registration.roles.clone());
+    let homework = Homework { user, roles, session: tenant.store.session_hash(&session.id), began, lesson };
+    if !tenant.trainer.queue(session.user.clone(), homework) {
         tenant.metrics.lesson("shed");
     }
 }

@@ -1,7 +1,7 @@
 //! Compares the last day's challenges with what the operator asked for.
 
 use super::Metrics;
-use opentelemetry::KeyValue;
+
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use stillme_engine::Millis;
@@ -25,15 +25,24 @@ struct Totals {
     unanswered: u64,
 }
 
-#[derive(Debug, PartialEq)]
-struct Findings {
-    rate: f64,
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Health {
+    /// Challenges by behaviour in eight active hours.
+    pub(crate) rate: f64,
+    pub(crate) budget: f64,
     over_budget: bool,
     unanswered: bool,
+    store_down: bool,
+}
+
+impl Health {
+    pub(crate) fn alerts(&self) -> [(&'static str, bool); 3] {
+        [("over_budget", self.over_budget), ("unanswered", self.unanswered), ("store_down", self.store_down)]
+    }
 }
 
 impl Alerts {
-    pub(crate) fn publish(&mut self, metrics: &Metrics, budget: f32, now: Millis) {
+    pub(crate) fn check(&mut self, metrics: &Metrics, budget: f32, store_down: bool, now: Millis) -> Health {
         let tallies = &metrics.tallies;
         let totals = Totals {
             active_ms: tallies.active_ms.load(Relaxed),
@@ -41,17 +50,10 @@ impl Alerts {
             answered: tallies.answered.load(Relaxed),
             unanswered: tallies.unanswered.load(Relaxed),
         };
-        let findings = self.assess(totals, budget.into(), now);
-        metrics.challenge_rate.record(findings.rate, &[]);
-        metrics.challenge_budget.record(budget.into(), &[]);
-        for (kind, raised) in
-            [("over_budget", findings.over_budget), ("unanswered", findings.unanswered)]
-        {
-            metrics.alert.record(raised.into(), &[KeyValue::new("kind", kind)]);
-        }
-    }
+        Health { store_down, ..self.assess(totals, budget.into(), now) }
+}
 
-    fn assess(&mut self, totals: Totals, budget: f64, now: Millis) -> Findings {
+fn assess(&mut self, totals: Totals, budget: f64, now: Millis) -> Health {
         if self.0.back().is_none_or(|(time, _)| now - time >= HOUR_MS) {
             self.0.push_back((now, totals));
             self.0.drain(..self.0.len().saturating_sub(HOURS_KEPT + 1));
@@ -61,9 +63,7 @@ impl Alerts {
             (totals.mismatches - then.mismatches, totals.unanswered - then.unanswered);
         let rate =
             mismatches as f64 * WORKING_DAY_MS / (totals.active_ms - then.active_ms).max(1) as f64;
-        Findings {
-            rate,
-            over_budget: mismatches >= LEAST_CHALLENGES && rate > TIMES_THE_BUDGET * budget,
+        Health { rate, budget, store_down: false, over_budget: mismatches >= LEAST_CHALLENGES && rate > TIMES_THE_BUDGET * budget,
             unanswered: unanswered >= LEAST_CHALLENGES
                 && unanswered > totals.answered - then.answered,
         }
@@ -77,20 +77,18 @@ mod tests {
     #[test]
     fn alerts_rise_with_enough_evidence_and_fall_after_a_day() {
         let mut alerts = Alerts::default();
-        alerts.assess(Totals::default(), 1.0, 0);
+        let mut assess = |totals, budget, now| {
+            let health = alerts.assess(totals, budget, now);
+            (health.rate, health.over_budget, health.unanswered)
+        };
+        assess(Totals::default(), 1.0, 0);
         let day = WORKING_DAY_MS as u64;
         let few = Totals { active_ms: day, mismatches: 5, answered: 0, unanswered: 5 };
-        assert_eq!(
-            alerts.assess(few, 1.0, 1),
-            Findings { rate: 5.0, over_budget: false, unanswered: false }
-        );
+        assert_eq!(assess(few, 1.0, 1), (5.0, false, false));
         let many = Totals { active_ms: 2 * day, mismatches: 12, answered: 1, unanswered: 11 };
-        assert_eq!(
-            alerts.assess(many, 1.0, 2),
-            Findings { rate: 6.0, over_budget: true, unanswered: true }
-        );
-        assert!(!alerts.assess(many, 4.0, 3).over_budget);
-        let later = (1..=25).map(|hour| alerts.assess(many, 1.0, hour * HOUR_MS)).last().unwrap();
-        assert_eq!(later, Findings { rate: 0.0, over_budget: false, unanswered: false });
+        assert_eq!(assess(many, 1.0, 2), (6.0, true, true));
+        assert_eq!(assess(many, 4.0, 3), (6.0, false, true));
+        let later: Vec<_> = (1..=25).map(|hour| assess(many, 1.0, hour * HOUR_MS)).collect();
+        assert_eq!(later[23..], [(6.0, true, true), (0.0, false, false)]);
     }
 }

@@ -1,5 +1,6 @@
 //! What the server counts. docs/operations.md lists the instruments.
 
+use super::alerts::Health;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Gauge, Histogram};
 use std::sync::Arc;
@@ -22,6 +23,8 @@ pub(super) struct Tallies {
     events: AtomicU64,
     chunks_scored: AtomicU64,
     unknown_actions: AtomicU64,
+allowed_requests: AtomicU64,
+denied_requests: AtomicU64,
     pub(super) active_ms: AtomicU64,
     /// Challenges that behaviour caused, which are those that the budget is for.
     pub(super) mismatches: AtomicU64,
@@ -30,6 +33,7 @@ pub(super) struct Tallies {
 }
 
 pub(crate) struct Metrics {
+    tenant: KeyValue,
     pub(super) tallies: Arc<Tallies>,
     challenges: Counter<u64>,
     challenge_outcomes: Counter<u64>,
@@ -37,17 +41,25 @@ pub(crate) struct Metrics {
     lessons: Counter<u64>,
     profiles_fitted: Counter<u64>,
     batch_duration: Histogram<f64>,
-    pub(super) challenge_rate: Gauge<f64>,
-    pub(super) challenge_budget: Gauge<f64>,
-    pub(super) alert: Gauge<u64>,
+    signals: Counter<u64>,
+unrecorded: Counter<u64>,
+sessions: Gauge<u64>,
+challenge_rate: Gauge<f64>,
+challenge_budget: Gauge<f64>,
+alert: Gauge<u64>,
+/// For the console.
+pub(crate) health: parking_lot::Mutex<Health>,
 }
 
 impl Metrics {
-    pub(crate) fn register() -> Arc<Self> {
+    pub(crate) fn register(tenant: &str) -> Self {
+let tenant = KeyValue::new("tenant", tenant.to_owned());
         type Pick = fn(&Tallies) -> &AtomicU64;
         let meter = opentelemetry::global::meter("stillme");
         let tallies = Arc::new(Tallies::default());
-        let observed: [(&str, &str, Pick); 5] = [
+        let observed: [(&str, &str, Pick); 7] = [
+("stillme.allowed_requests", "Proxied requests let through", |all| &all.allowed_requests),
+("stillme.denied_requests", "Proxied requests not let through", |all| &all.denied_requests),
             ("stillme.batches", "Batches taken", |all| &all.batches),
             ("stillme.events", "Events judged", |all| &all.events),
             ("stillme.chunks_scored", "Chunks that a model scored", |all| &all.chunks_scored),
@@ -59,10 +71,10 @@ impl Metrics {
             }),
         ];
         for (name, description, pick) in observed {
-            let tallies = tallies.clone();
+            let (tallies, labels) = (tallies.clone(), [tenant.clone()]);
             let counter = meter.u64_observable_counter(name).with_description(description);
             counter
-                .with_callback(move |observer| observer.observe(pick(&tallies).load(Relaxed), &[]))
+                .with_callback(move |observer| observer.observe(pick(&tallies).load(Relaxed), &labels))
                 .build();
         }
         let counter = |name: &'static str, text: &'static str| {
@@ -74,8 +86,10 @@ impl Metrics {
         let batch_duration = meter.f64_histogram("stillme.batch.duration").with_unit("s");
         let batch_duration =
             batch_duration.with_description("Time to judge a batch, for a sample of them");
-        Arc::new(Self {
-            tallies,
+        Self { tenant, tallies, health: Default::default(),
+signals: counter("stillme.signals", "Attempts to deliver a signal"),
+unrecorded: counter("stillme.unrecorded_batches", "Batches that the recorder had no room for"),
+sessions: meter.u64_gauge("stillme.sessions").with_description("Sessions in memory").build(),
             challenges: counter("stillme.challenges", "Challenges, by first reason and mode"),
             challenge_outcomes: counter("stillme.challenge_outcomes", "How challenges ended"),
             refusals: counter("stillme.refused_batches", "Batches refused, by cause"),
@@ -94,14 +108,32 @@ impl Metrics {
                 .u64_gauge("stillme.alert")
                 .with_description("1 while something needs attention")
                 .build(),
-        })
+        }
     }
 
-    pub(crate) fn observe_sessions(count: impl Fn() -> usize + Send + Sync + 'static) {
-        let meter = opentelemetry::global::meter("stillme");
-        let gauge =
-            meter.u64_observable_gauge("stillme.sessions").with_description("Sessions in memory");
-        gauge.with_callback(move |observer| observer.observe(count() as u64, &[])).build();
+    pub(crate) fn publish(&self, health: Health, sessions: usize) {
+        let tenant = std::slice::from_ref(&self.tenant);
+        self.sessions.record(sessions as u64, tenant);
+        self.challenge_rate.record(health.rate, tenant);
+        self.challenge_budget.record(health.budget, tenant);
+        for (kind, raised) in health.alerts() {
+            self.alert.record(raised.into(), &[self.tenant.clone(), KeyValue::new("kind", kind)]);
+        }
+        *self.health.lock() = health;
+    }
+
+    pub(crate) fn authorization(&self, status: axum::http::StatusCode) {
+        let tallies = &self.tallies;
+        if status.is_success() { &tallies.allowed_requests } else { &tallies.denied_requests }.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn signal(&self, receiver: &str, outcome: &'static str) {
+        let labels = [KeyValue::new("receiver", receiver.to_owned()), KeyValue::new("outcome", outcome)];
+        self.count(&self.signals, 1, &labels);
+    }
+
+    pub(crate) fn unrecorded(&self) {
+        self.count(&self.unrecorded, 1, &[]);
     }
 
     /// `since` is the time since the session's last events, where they could be scored.
@@ -129,20 +161,20 @@ impl Metrics {
     }
 
     pub(crate) fn batch_took(&self, duration: Duration) {
-        self.batch_duration.record(duration.as_secs_f64(), &[]);
+        self.batch_duration.record(duration.as_secs_f64(), std::slice::from_ref(&self.tenant));
     }
 
     pub(crate) fn refusal(&self, cause: &'static str) {
-        self.refusals.add(1, &[KeyValue::new("cause", cause)]);
+        self.count(&self.refusals, 1, &[KeyValue::new("cause", cause)]);
     }
 
     pub(crate) fn challenge(&self, reasons: Reasons) {
-        let by_behaviour = !reasons.contains(Reason::EarlierChallenge)
-            && !reasons.contains(Reason::ReauthenticationDue);
+        let other_causes = [Reason::EarlierChallenge, Reason::ReauthenticationDue, Reason::EvidenceRequired, Reason::Silence];
+let by_behaviour = !other_causes.into_iter().any(|reason| reasons.contains(reason));
         self.tallies.mismatches.fetch_add(by_behaviour.into(), Relaxed);
         let mode = if reasons.contains(Reason::Shadow) { "shadow" } else { "enforced" };
         let reason = reasons.iter().next().map_or("", Reason::code);
-        self.challenges.add(1, &[KeyValue::new("reason", reason), KeyValue::new("mode", mode)]);
+        self.count(&self.challenges, 1, &[KeyValue::new("reason", reason), KeyValue::new("mode", mode)]);
     }
 
     /// `None`: it expired, or its session ended first.
@@ -154,14 +186,18 @@ impl Metrics {
             None => ("unanswered", &self.tallies.unanswered),
         };
         tally.fetch_add(1, Relaxed);
-        self.challenge_outcomes.add(1, &[KeyValue::new("outcome", name)]);
+        self.count(&self.challenge_outcomes, 1, &[KeyValue::new("outcome", name)]);
     }
 
     pub(crate) fn lesson(&self, outcome: &'static str) {
-        self.lessons.add(1, &[KeyValue::new("outcome", outcome)]);
+        self.count(&self.lessons, 1, &[KeyValue::new("outcome", outcome)]);
     }
 
     pub(crate) fn profiles_fitted(&self, users: usize) {
-        self.profiles_fitted.add(users as u64, &[]);
+        self.count(&self.profiles_fitted, users as u64, &[]);
+    }
+
+    fn count(&self, counter: &Counter<u64>, amount: u64, labels: &[KeyValue]) {
+        counter.add(amount, &[labels, std::slice::from_ref(&self.tenant)].concat());
     }
 }

@@ -6,23 +6,21 @@ use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 use serde::{Serialize, de::DeserializeOwned};
 
 const NONCE: usize = 24;
-/// What sealing adds: the nonce and the tag.
-pub(super) const OVERHEAD: usize = NONCE + 16;
 
 #[derive(Clone, Copy)]
-pub(super) struct SecretKey(pub [u8; 32]);
+pub(crate) struct SecretKey(pub [u8; 32]);
 
 impl SecretKey {
-    pub(super) fn random() -> Self {
+    pub(crate) fn random() -> Self {
         Self(rand::random())
     }
 
-    pub(super) fn derive(&self, purpose: &str) -> Self {
+    pub(crate) fn derive(&self, purpose: &str) -> Self {
         Self(blake3::derive_key(purpose, &self.0))
     }
 
     /// `place` is authenticated, so a record cannot be moved to another key.
-    pub(super) fn seal(&self, place: &[u8], record: &impl Serialize) -> Result<Vec<u8>> {
+    pub(crate) fn seal(&self, place: &[u8], record: &impl Serialize) -> Result<Vec<u8>> {
         let plain =
             postcard::to_stdvec(record).map_err(|error| StoreError::Io(error.to_string()))?;
         let nonce: [u8; NONCE] = rand::random();
@@ -32,7 +30,7 @@ impl SecretKey {
         Ok([&nonce[..], &sealed].concat())
     }
 
-    pub(super) fn open<T: DeserializeOwned>(
+    pub(crate) fn open<T: DeserializeOwned>(
         &self,
         place: &[u8],
         sealed: &[u8],

@@ -1,0 +1,1 @@
+../../../client-sdk/browser/collector.js

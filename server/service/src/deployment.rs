@@ -1,0 +1,48 @@
+//! All tenants, and what they share: the store's connection, the training threads and the root key.
+
+use crate::auth::Key;
+use crate::error::{Error, Result};
+use crate::profiles::Pool;
+use crate::{Config, tenant::Tenant};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use stillme_store::Vault;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) const DEFAULT_TENANT: &str = "default";
+
+pub(crate) struct Deployment {
+    pub(crate) tenants: BTreeMap<String, Arc<Tenant>>,
+    pub(crate) vault: Vault,
+    pub(crate) root_hash: blake3::Hash,
+    pub(crate) root_key: Arc<Key>,
+    pub(crate) store_down: AtomicBool,
+    pub(crate) draining: CancellationToken,
+}
+
+impl Deployment {
+    pub(crate) async fn load(config: &Config, vault: Vault, admin_key: &str, pool: &Pool) -> anyhow::Result<Arc<Self>> {
+        let (draining, mut tenants) = (CancellationToken::new(), BTreeMap::new());
+        for name in config.tenant_names() {
+            let tenant = Tenant::load(name, config.for_tenant(name), vault.tenant(name), pool.clone(), draining.clone());
+            tenants.insert(name.to_owned(), tenant.await?);
+        }
+        let (root_hash, root_key) = (blake3::hash(admin_key.as_bytes()), Key::root(&draining));
+        Ok(Arc::new(Self { tenants, vault, root_hash, root_key, store_down: false.into(), draining }))
+    }
+
+    pub(crate) fn tenant(&self, name: &str) -> Result<&Arc<Tenant>> {
+        self.tenants.get(name).ok_or(Error::Unknown("tenant"))
+    }
+
+    /// Training and erasure wait meanwhile; sessions go on.
+    pub(crate) async fn back_up(&self, pieces: &mpsc::Sender<Vec<u8>>) -> Result<()> {
+        let mut turns = Vec::new();
+        for tenant in self.tenants.values() {
+            turns.push(tenant.turn().await?);
+        }
+        Ok(self.vault.back_up(pieces).await?)
+    }
+}

@@ -1,0 +1,71 @@
+//! All that is stored about a user, as JSON objects.
+
+use crate::error::{Error, Result};
+use crate::tenant::Tenant;
+use serde_json::{Value, json};
+use stillme_engine::Millis;
+use stillme_store::{AuditQuery, CorpusId, UserKey};
+use tokio::sync::mpsc;
+
+const PAGE: usize = 256;
+
+type Lines = mpsc::Sender<String>;
+
+impl Tenant {
+    pub(crate) async fn export(&self, name: &str, lines: &Lines) -> Result<()> {
+        let key = self.store.user_key(name);
+        let record = self.store.user(key).await?.unwrap_or_default();
+        let status = self.status(name).await?;
+        send(lines, json!({ "kind": "profile", "roles": record.roles, "status": crate::json::status(&status) })).await?;
+        let present = (record.version, record.sources.iter().map(|source| source.corpus).collect());
+        let earlier = record.history.into_iter().rev().map(|snapshot| (snapshot.version, snapshot.corpora));
+        let mut sent: Vec<CorpusId> = Vec::new();
+        for (version, corpora) in std::iter::once(present).chain(earlier).collect::<Vec<(u64, Vec<CorpusId>)>>() {
+            for id in corpora {
+                if !sent.contains(&id) {
+                    self.export_corpus(key, version, id, lines).await?;
+                    sent.push(id);
+                }
+            }
+        }
+        send(lines, json!({ "kind": "replay_memory", "fingerprints": self.store.replay_memory(key).await? })).await?;
+        for hold in self.store.holds(Some(key), None, usize::MAX).await?.0 {
+            let (directive, reasons) = (hold.standing.directive().name(), hold.standing.reasons().codes());
+            let line = json!({ "kind": "hold", "session": hold.session, "directive": directive, "reasons": reasons, "time_ms": hold.changed });
+            send(lines, line).await?;
+        }
+        self.export_audit(key, lines).await
+    }
+
+    async fn export_corpus(&self, key: UserKey, version: u64, id: CorpusId, lines: &Lines) -> Result<()> {
+        let corpus = self.store.corpus(key, id).await?;
+        let mut sets: Vec<_> = corpus.devices.iter().map(|device| (Some(device.id), &device.samples)).collect();
+        sets.extend(corpus.candidates.iter().map(|candidate| (None, &candidate.samples)));
+        for (device, samples) in sets {
+            for row in samples.rows().collect::<Vec<_>>() {
+                let source = corpus.features.source().name();
+                send(lines, json!({ "kind": "sample", "version": version, "source": source, "device": device, "features": row })).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn export_audit(&self, key: UserKey, lines: &Lines) -> Result<()> {
+        let mut cursor = None;
+        loop {
+            let entries;
+            (entries, cursor) = self.store.audit_entries(AuditQuery { user: Some(key), times: 0..Millis::MAX, cursor, limit: PAGE }).await?;
+            for entry in entries {
+                let entry = crate::json::audit_entry(&crate::grpc::wire_audit_entry(entry));
+                send(lines, json!({ "kind": "audit", "entry": entry })).await?;
+            }
+            if cursor.is_none() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+async fn send(lines: &Lines, line: Value) -> Result<()> {
+    lines.send(line.to_string()).await.map_err(|_| Error::Precondition("the reader has left".into()))
+}

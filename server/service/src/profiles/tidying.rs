@@ -1,0 +1,117 @@
+//! Brings every profile up to date with the population models, and rids models of erased users.
+
+use super::Turn;
+use super::draft::Draft;
+use super::fitting::{Footing, Footings, PAGE};
+use crate::error::{Result, skip_damaged};
+use crate::tenant::Tenant;
+use std::collections::{BTreeSet, HashMap, hash_map::Entry};
+use stillme_store::{Fitted, SourceRecord, UserKey};
+use tokio::sync::watch;
+
+/// Up to this many users, tidying is quick, and is done before the call that needs it returns.
+const FEW_USERS: usize = 2048;
+
+/// One pass over all users.
+struct Pass {
+    /// Replaced population versions that no profile seen so far still needs.
+    unused: BTreeSet<u64>,
+    /// Whether each of the people that classifiers were fitted against is erased. Only kept after
+    /// an erasure.
+    erased: Option<HashMap<UserKey, bool>>,
+}
+
+impl Tenant {
+    /// Fits again the shared models that are out of date, and then tidies.
+    pub(crate) async fn renew_models(&self) -> Result<()> {
+        self.refit_outdated(&self.turn().await?).await?;
+        self.tidy().await?;
+        self.renew_groups(false).await
+    }
+
+    pub(crate) async fn tidy_if_few(&self) -> Result<()> {
+        let due = !self.populations.by_age().1.is_empty() || self.store.purge_due().await?.is_some();
+        if due && self.store.user_keys(None, FEW_USERS + 1).await?.len() <= FEW_USERS { self.tidy().await } else { Ok(()) }
+    }
+
+    async fn tidy(&self) -> Result<()> {
+        let purge = self.store.purge_due().await?;
+        if purge.is_some() {
+            self.refit_outdated(&self.turn().await?).await?;
+            self.renew_groups(true).await?;
+        }
+        let mut pass = Pass { unused: self.populations.by_age().1, erased: purge.as_ref().map(|_| HashMap::new()) };
+        let mut after = None;
+        // A turn for each page, so that enrolments and lessons go on meanwhile.
+        while !pass.unused.is_empty() || purge.is_some() {
+            let turn = self.turn().await?;
+            let keys = self.store.user_keys(after, PAGE).await?;
+            after = keys.last().copied();
+            if after.is_none() {
+                self.remove_populations(pass.unused).await?;
+                break;
+            }
+            self.tidy_page(&turn, &keys, &mut pass).await?;
+        }
+        match purge {
+            Some(mark) => Ok(self.store.purge_done(mark).await?),
+            None => Ok(()),
+        }
+    }
+
+    async fn tidy_page(&self, turn: &Turn<'_>, keys: &[UserKey], pass: &mut Pass) -> Result<()> {
+        let (current, replaced) = self.populations.by_age();
+        let mut footings: Footings = current.into_iter().map(|record| (record.features, Footing::Population(record))).collect();
+        let mut drafts = Vec::new();
+        for &key in keys {
+            let Some(record) = skip_damaged(self.store.user(key).await.map_err(Into::into))?.flatten() else { continue };
+            let mut draft = Draft::new(key, record.clone());
+            for source in &record.sources {
+                let tainted = self.holds_erased_rows(source, pass).await?;
+                if !tainted && !versions(source).any(|version| replaced.contains(&version)) {
+                    continue;
+                }
+                if skip_damaged(draft.refit(self, source.corpus).await)?.is_none() {
+                    pass.keep_for(source);
+                } else if tainted {
+                    // The old classifier must go even if no new one can be fitted.
+                    draft.record.sources.retain(|other| other.features != source.features);
+                    if let Entry::Vacant(entry) = footings.entry(source.features) {
+                        entry.insert(self.footing(turn, source.features, &[]).await?);
+                    }
+                }
+            }
+            drafts.extend(Some(draft).filter(|draft| !draft.corpora.is_empty()));
+        }
+        for draft in self.fit_and_commit(turn, drafts, footings, watch::Sender::default()).await? {
+            draft.record.sources.iter().for_each(|source| pass.keep_for(source));
+        }
+        Ok(())
+    }
+
+    async fn holds_erased_rows(&self, source: &SourceRecord, pass: &mut Pass) -> Result<bool> {
+        let Some(erased) = &mut pass.erased else { return Ok(false) };
+        for profile in &source.profiles {
+            let Fitted::Classifier { others, .. } = &profile.fitted else { continue };
+            for &other in others {
+                if let Entry::Vacant(entry) = erased.entry(other) {
+                    entry.insert(skip_damaged(self.store.user(other).await.map_err(Into::into))?.flatten().is_none());
+                }
+                if erased[&other] {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Pass {
+    fn keep_for(&mut self, source: &SourceRecord) {
+        self.unused.retain(|unused| versions(source).all(|needed| needed != *unused));
+    }
+}
+
+fn versions(source: &SourceRecord) -> impl Iterator<Item = u64> {
+    source.profiles.iter().filter_map(|profile| profile.fitted.population())
+}

@@ -1,0 +1,116 @@
+//! Opens a back end with its master key.
+//!
+//! The master key seals one random root key. Each tenant's keys are derived from the root, and seal
+//! a random data key for each user, which seals all that is stored about them.
+
+use crate::backend::{Backend, Scan, Table, Transaction, embedded::Embedded, postgres::Postgres};
+use crate::{FORMAT_VERSION, Result, Store, StoreError, seal::SecretKey};
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// In [`Table::DataKeys`]: the format version, and the root key under the master key.
+pub(crate) const ROOT_ROW: &[u8] = b"root";
+
+pub enum Location {
+    Directory(PathBuf),
+    /// A `postgres://` URL.
+    Postgres(String),
+}
+
+impl Location {
+    pub(crate) async fn open(&self) -> Result<Arc<dyn Backend>> {
+        Ok(match self {
+            Location::Directory(dir) => Arc::new(Embedded::open(dir)?),
+            Location::Postgres(url) => Arc::new(Postgres::open(url).await?),
+        })
+    }
+}
+
+/// Every tenant's data.
+#[derive(Clone)]
+pub struct Vault {
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) root: SecretKey,
+}
+
+impl Vault {
+    /// Opens the data, or makes it. For new data, a master key is written unless the file exists.
+    pub async fn open(location: &Location, master_key: &Path) -> Result<Self> {
+        let backend = location.open().await?;
+        if backend.get(Table::DataKeys, ROOT_ROW).await?.is_none() {
+            for table in [Table::DataKeys, Table::Users, Table::Holds, Table::ApiKeys] {
+                let rows = backend.scan(Scan { limit: 1, ..Scan::keys(table, Vec::new()) }).await?;
+                if rows.iter().any(|(key, _)| key != ROOT_ROW) {
+                    return Err(StoreError::Damaged("root key"));
+                }
+            }
+            match put_root(&*backend, None, SecretKey::random(), master_key).await {
+                // Another replica was first.
+                Ok(()) | Err(StoreError::Conflict) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let row = backend.get(Table::DataKeys, ROOT_ROW).await?.unwrap_or_default();
+        Ok(Self { root: open_root(&row, master_key)?, backend })
+    }
+
+    /// Must be called within a tokio runtime.
+    pub fn tenant(&self, name: &str) -> Store {
+        Store::new(self.backend.clone(), SecretKey(*blake3::keyed_hash(&self.root.0, name.as_bytes()).as_bytes()))
+    }
+
+    /// Puts the data under the master key in this file, which is made if it is missing.
+    pub async fn rotate_master_key(&self, new_master_key: &Path) -> Result<()> {
+        let row = self.backend.get(Table::DataKeys, ROOT_ROW).await?;
+        put_root(&*self.backend, row, self.root, new_master_key).await
+    }
+
+    /// Fails while the back end cannot commit.
+    pub async fn check(&self) -> Result<()> {
+        self.backend.commit(Transaction::default()).await
+    }
+}
+
+pub(crate) fn open_root(row: &[u8], master_key: &Path) -> Result<SecretKey> {
+    let (version, sealed) = row.split_first_chunk().ok_or(StoreError::Damaged("root key"))?;
+    if u32::from_be_bytes(*version) > FORMAT_VERSION {
+        return Err(StoreError::NewerFormat(u32::from_be_bytes(*version)));
+    }
+    let root = read_master(master_key)?.open(version, sealed, "root key");
+    root.map(SecretKey).map_err(|_| StoreError::WrongMasterKey(master_key.into()))
+}
+
+async fn put_root(backend: &dyn Backend, old: Option<Vec<u8>>, root: SecretKey, master_key: &Path) -> Result<()> {
+    if !master_key.exists() {
+        let written = write_new(master_key, (hex::encode(SecretKey::random().0) + "\n").as_bytes());
+        written.map_err(|error| StoreError::Io(format!("{}: {error}", master_key.display())))?;
+    }
+    let version = FORMAT_VERSION.to_be_bytes();
+    let row = [&version[..], &read_master(master_key)?.seal(&version, &root.0)?].concat();
+    let mut transaction = Transaction::default();
+    transaction.expect(Table::DataKeys, ROOT_ROW.into(), old);
+    transaction.put(Table::DataKeys, ROOT_ROW.into(), row);
+    backend.commit(transaction).await
+}
+
+/// The file holds 64 hexadecimal digits.
+fn read_master(path: &Path) -> Result<SecretKey> {
+    let text = fs::read_to_string(path).map_err(|error| match error.kind() {
+        ErrorKind::NotFound | ErrorKind::InvalidData => StoreError::WrongMasterKey(path.into()),
+        _ => StoreError::Io(format!("{}: {error}", path.display())),
+    })?;
+    hex::FromHex::from_hex(text.trim()).map(SecretKey).map_err(|_| StoreError::WrongMasterKey(path.into()))
+}
+
+/// Writes a whole file that only its owner can read, or none.
+pub fn write_new(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let folder = path.parent().unwrap_or(&path);
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist_noclobber(&path)?;
+    File::open(folder)?.sync_all()
+}
