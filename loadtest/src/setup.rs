@@ -48,9 +48,9 @@ pub async fn open_sessions(address: &ConnectOptions, crowd: &Crowd) -> Result<()
     .await
 }
 
-/// Makes the server load each user's profile, with only a few sessions open at any time.
-pub async fn load_profiles(address: &ConnectOptions, crowd: &Crowd) -> Result<()> {
-    for_each(address, crowd.users, "loading profiles", |connection, user| async move {
+/// Makes the server load the first users' profiles, with only a few sessions open at any time.
+pub async fn load_profiles(address: &ConnectOptions, crowd: &Crowd, users: usize) -> Result<()> {
+    for_each(address, users, "loading profiles", |connection, user| async move {
         let mut client = SessionServiceClient::new(connection);
         let request = v1::OpenSessionRequest { session_id: String::new(), ..opening(crowd, user) };
         let session_id = client.open_session(request).await?.into_inner().session_id;

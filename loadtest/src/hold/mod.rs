@@ -8,14 +8,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use stillme_client::ConnectOptions;
+use tokio::time::{Duration, sleep};
 
 use crate::crowd::{self, Crowd};
 use crate::machine::resident_bytes;
-use crate::process::Launcher;
+use crate::process::{Launcher, Server};
 use crate::report::Report;
 use crate::streams::SHARED_STREAMS;
 use crate::{interruptible, setup};
 use play::{Plan, percentile_ms};
+
+/// The threads that read the server's store hold megabytes each, and end after ten idle seconds.
+const SETTLING: Duration = Duration::from_secs(12);
+const READINGS: u64 = 8;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -82,18 +87,19 @@ pub async fn run(options: Options) -> Result<Report> {
 async fn on_fresh_server(launcher: &Launcher, plan: &Plan<'_>, compare: bool) -> Result<Report> {
     let server = setup::enrolled_server(launcher, plan.crowd).await?;
     let empty = server.pid().and_then(resident_bytes);
-    setup::load_profiles(&server.address, plan.crowd).await?;
-    let with_profiles = server.pid().and_then(resident_bytes);
+    let with_profiles = resting_bytes(&server, plan).await?;
     let played = plan.play(&server.address, server.pid()).await?;
     drop(server);
 
     let mut report = played.report(plan);
     let each = |before: Option<f64>| {
-        Some((played.resident_bytes? - before?).max(0.0) / plan.crowd.sessions as f64)
+        let growth = played.resident_bytes? - before?;
+        (growth > 0.0).then(|| growth / plan.crowd.sessions as f64)
     };
     report.add("bytes_per_session", "Bytes a session, apart from profiles", each(with_profiles));
     report.add("bytes_per_session_with_profiles", "Bytes a session, with them", each(empty));
-    report.add("server_resident_bytes", "Server's resident bytes", played.resident_bytes);
+    report.add("server_resting_bytes", "Server's bytes with profiles alone", with_profiles);
+    report.add("server_resident_bytes", "Server's bytes at the end", played.resident_bytes);
     report.add("pinned", "A core each for server and generator", launcher.core.is_some());
     if compare {
         let server = launcher.noop().await?;
@@ -103,6 +109,23 @@ async fn on_fresh_server(launcher: &Launcher, plan: &Plan<'_>, compare: bool) ->
         report.add("noop_errors", "No-op: errors", noop.tally.errors);
     }
     Ok(report)
+}
+
+/// The server's memory with every profile loaded and no session open. Garbage in this reading
+/// would make sessions look cheap, so it is the lowest of several.
+async fn resting_bytes(server: &Server, plan: &Plan<'_>) -> Result<Option<f64>> {
+    let users = plan.crowd.users;
+    setup::load_profiles(&server.address, plan.crowd, users).await?;
+    // A short run's last reading is no further from its burst of opens.
+    sleep(SETTLING.min(Duration::from_secs(plan.seconds))).await;
+    let mut readings = Vec::new();
+    for _ in 0..READINGS.min(plan.seconds) {
+        // The allocator gives freed memory back only while it is in use.
+        setup::load_profiles(&server.address, plan.crowd, users.min(16)).await?;
+        sleep(Duration::from_secs(1)).await;
+        readings.extend(server.pid().and_then(resident_bytes));
+    }
+    Ok(readings.into_iter().reduce(f64::min))
 }
 
 impl Options {
