@@ -39,8 +39,8 @@ test("shows nothing without an admin key, and keeps the key out of lasting stora
 
 test("shows sessions, a takeover's scores, challenges and profiles, and says when the server is gone", async () => {
   for (const [sub, sid, person, count] of /** @type {const} */ ([
-    ["user7", "taken-over", "user7", 3000],
-    ["user7", "taken-over", "user9", 2700],
+    ["user7", "taken-over", "user7", 2000],
+    ["user7", "taken-over", "user21", 1000],
     ["user20", "at-work", "user20", 2400],
     ["user23", "first-day", "user23", 900],
   ])) {

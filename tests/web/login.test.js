@@ -10,9 +10,9 @@ import { cleanUp, until } from "./support/system.js";
 
 /** @import { PointerEvent } from "./support/balabit.js" */
 
-// Both move fast enough that all that is played fits into the five minutes by which a backlog may
-// lead the server's clock. The stranger is not enrolled.
-const [OWNER, STRANGER] = ["user7", "user9"];
+// The stranger is not enrolled. What is played before the first step-up fits into the five active
+// minutes by which a backlog may lead the server's clock.
+const [OWNER, STRANGER] = ["user7", "user21"];
 
 /** @type {import("./support/site.js").Site} */
 let site;
@@ -22,7 +22,7 @@ before(async () => {
   // With a grace, whoever passed the step-up would be taken for the owner on a new device.
   site = await startSite({ top: "danger_record_events = true", tables: '[policy]\ngrace = "0s"' });
   await site.openProxy("nginx");
-  await enrol(site.stillme, accounts(7, 12, 15, 16, 20, 21, 23, 29, 35));
+  await enrol(site.stillme, accounts(7, 12, 15, 16, 20, 23));
   browser = await startBrowser();
 });
 after(cleanUp);
@@ -44,14 +44,14 @@ test("the owner is let through; a stranger is challenged, and denied on failing"
     return session;
   }
 
-  const owner = await use(recording(OWNER).slice(0, 1800));
+  const owner = await use(recording(OWNER).slice(0, 1000));
   assert.deepEqual([owner.state, owner.directive], ["monitoring", "allow"]);
   await page.goto(`${site.url}/payments`);
   await sees(page, "Application");
   await page.goto(site.url);
 
   const stranger = recording(STRANGER);
-  const takenOver = await use(stranger.slice(0, 2700));
+  const takenOver = await use(stranger.slice(0, 1100));
   assert.deepEqual([takenOver.directive, takenOver.reasons], ["challenge", ["pointer_mismatch"]]);
   await until("the page to be told", async () => (await page.title()) === "challenge");
 
@@ -62,7 +62,7 @@ test("the owner is let through; a stranger is challenged, and denied on failing"
   assert.equal(sameSid, sid);
   assert.equal((await visit(`${site.url}/api/`, token)).status, 200);
 
-  const again = await use(stranger.slice(2700, 5400));
+  const again = await use(stranger.slice(1100, 1800));
   assert.deepEqual([again.directive, again.reasons], ["challenge", ["pointer_mismatch"]]);
   await page.reload();
   await stepUp(page, "000000");
@@ -78,9 +78,9 @@ test("the owner is let through; a stranger is challenged, and denied on failing"
   // Each page has its own small offset from the wall clock, and rounds to whole milliseconds.
   const errors = received.map((event, index) => event.time_ms - played[index].time_ms);
   for (const [from, to] of [
-    [0, 1800],
-    [1800, 4500],
-    [4500, 7200],
+    [0, 1000],
+    [1000, 2100],
+    [2100, 2800],
   ]) {
     const part = errors.slice(from, to);
     assert.ok(Math.max(...part) - Math.min(...part) <= 2, `times from event ${from} differ`);
