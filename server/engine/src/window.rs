@@ -1,5 +1,6 @@
 //! The sliding window of Garabato et al. (2022), section 5.
 
+use crate::out_of_range;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use stillme_features::Source;
@@ -19,23 +20,36 @@ pub struct WindowPolicy {
 
 impl Default for WindowPolicy {
     fn default() -> Self {
-        Self { size: 10, mean: Mean::Weighted, mitigating_factor: 1, least_chunks: 3 }
+        Self { size: 8, mean: Mean::Weighted, mitigating_factor: 1, least_chunks: 3 }
     }
 }
 
 impl WindowPolicy {
     /// Each fault, as a key and what is wrong with it.
     pub fn problems(&self) -> Vec<(String, String)> {
-        let ranges = [
-            ("size", self.size, 256),
-            ("mitigating_factor", self.mitigating_factor, 256),
-            ("least_chunks", self.least_chunks, self.size.max(1)),
-        ];
-        ranges
-            .into_iter()
-            .filter(|(_, value, most)| !(1..=*most).contains(value))
-            .map(|(key, value, most)| (key.into(), format!("must be 1 to {most}, not {value}")))
-            .collect()
+        out_of_range([
+            ("size", self.size, 1, 256),
+            ("mitigating_factor", self.mitigating_factor, 1, 256),
+            ("least_chunks", self.least_chunks, 1, self.size.max(1)),
+        ])
+    }
+
+    /// The weight of the `place`-th oldest chunk, counting from 1.
+    fn recency(&self, place: usize) -> f32 {
+        match self.mean {
+            Mean::Weighted => place.div_ceil(self.mitigating_factor.max(1)) as f32,
+            Mean::Arithmetic => 1.0,
+        }
+    }
+
+    /// The share of a full window's weight that its newest `chunks` hold. The mean of a few chunks
+    /// strays further than a full window's, so its threshold is lowered by this factor.
+    fn fullness(&self, chunks: usize) -> f32 {
+        if chunks >= self.size {
+            return 1.0;
+        }
+        let oldest = |count: usize| (1..=count).map(|place| self.recency(place)).sum::<f32>();
+        1.0 - oldest(self.size - chunks) / oldest(self.size)
     }
 }
 
@@ -103,15 +117,71 @@ impl Window {
     fn mean(&self, policy: &WindowPolicy, counts: impl Fn(&Entry) -> bool) -> Option<Reading> {
         let (mut score, mut threshold, mut total) = (0.0, 0.0, 0.0);
         for (place, entry) in (1usize..).zip(&self.entries).filter(|(_, entry)| counts(entry)) {
-            let recency = match policy.mean {
-                Mean::Weighted => place.div_ceil(policy.mitigating_factor.max(1)) as f32,
-                Mean::Arithmetic => 1.0,
-            };
-            let weight = recency * entry.weight;
+            let weight = policy.recency(place) * entry.weight;
             score += weight * entry.probability;
             threshold += weight * entry.threshold;
             total += weight;
         }
+        threshold *= policy.fullness(self.entries.len());
         (total > 0.0).then(|| Reading { score: score / total, threshold: threshold / total })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn policy(size: usize, mean: Mean, mitigating_factor: usize) -> WindowPolicy {
+        WindowPolicy { size, mean, mitigating_factor, least_chunks: 2 }
+    }
+
+    fn entry(probability: f32) -> Entry {
+        Entry { source: Source::Pointer, probability, threshold: 0.5, weight: 1.0 }
+    }
+
+    fn window(entries: &[Entry], policy: &WindowPolicy) -> Window {
+        let mut window = Window::default();
+        entries.iter().for_each(|entry| window.push(*entry, policy));
+        window
+    }
+
+    #[track_caller]
+    fn assert_reads(reading: Option<Reading>, score: f32, threshold: f32) {
+        let reading = reading.unwrap();
+        let error = (reading.score - score).abs() + (reading.threshold - threshold).abs();
+        assert!(error < 1e-6, "{reading:?}, not {score} and {threshold}");
+    }
+
+    #[test]
+    fn means_follow_the_paper_and_the_oldest_chunk_leaves() {
+        let entries = [0.0, 1.0, 0.8, 0.6, 0.4, 0.2].map(entry);
+        for (mean, factor, score) in [
+            (Mean::Arithmetic, 1, 3.0 / 5.0),
+            (Mean::Weighted, 1, (1.0 + 1.6 + 1.8 + 1.6 + 1.0) / 15.0),
+            (Mean::Weighted, 2, (1.0 + 0.8 + 1.2 + 0.8 + 0.6) / 9.0),
+            (Mean::Weighted, 5, 3.0 / 5.0),
+        ] {
+            let policy = &policy(5, mean, factor);
+            assert_reads(window(&entries, policy).reading(policy), score, 0.5);
+        }
+    }
+
+    #[test]
+    fn a_partly_filled_window_has_a_lower_threshold_and_one_chunk_has_no_reading() {
+        let (weighted, flat) = (&policy(4, Mean::Weighted, 1), &policy(4, Mean::Arithmetic, 1));
+        let entries = [0.9, 0.3].map(entry);
+        assert_eq!(window(&entries[..1], weighted).reading(weighted), None);
+        assert_reads(window(&entries, weighted).reading(weighted), 1.5 / 3.0, 0.5 * 7.0 / 10.0);
+        assert_reads(window(&entries, flat).reading(flat), 0.6, 0.25);
+    }
+
+    #[test]
+    fn sources_count_by_their_weights_and_bring_their_own_thresholds() {
+        let policy = &policy(2, Mean::Weighted, 1);
+        let typed = Entry { source: Source::Typing, probability: 0.2, threshold: 0.1, weight: 2.0 };
+        let window = window(&[entry(1.0), typed], policy);
+        assert_reads(window.reading(policy), (1.0 + 0.8) / 5.0, (0.5 + 0.4) / 5.0);
+        assert_reads(window.reading_of(Source::Typing, policy), 0.2, 0.1);
+        assert_eq!(window.reading_of(Source::Context, policy), None);
     }
 }

@@ -6,7 +6,7 @@ use rand::{Rng, SeedableRng};
 use rand_distr::StandardNormal;
 use stillme_engine::{Entry, Window, WindowPolicy};
 use stillme_features::Source;
-use stillme_models::population::{Calibration, Thresholds};
+use stillme_models::population::{Calibration, Tail, Thresholds};
 use stillme_models::probability;
 
 /// Platt's method at even prior odds: a logistic regression whose targets stop short of 0 and 1,
@@ -81,41 +81,52 @@ pub fn usual_chunks_per_hour(source: Source) -> f32 {
 /// Held-out data is far shorter than the days between challenges, so it is replayed as many
 /// sessions, each shifted as a new day might shift it, and the tail of the readings is extended.
 pub fn thresholds(owner: HeldOut<'_>, window: &WindowPolicy) -> Thresholds {
-    /// The share of dips that the tail is fitted to.
-    const TAIL: f32 = 0.04;
-    /// How many times longer than the held-out data a promise may run.
-    const REACH: f32 = 8.0;
-    const HOURS_A_DAY: f32 = 8.0;
+    owner.thresholds(owner.tail(0, window), window)
+}
 
-    let mut dips = replayed_dips(owner, window);
-    let in_tail = (dips.len() as f32 * TAIL) as usize;
-    let (tail, edge, _) = dips.select_nth_unstable_by(in_tail, f32::total_cmp);
-    let slope = *edge - Spread::of(tail).mean;
-    let chunks_a_day = HOURS_A_DAY * owner.chunks_per_hour.max(1.0);
-    let in_tail_a_day = TAIL * chunks_a_day / window.size.max(1) as f32;
-    let days = owner.log_odds.len() as f32 / chunks_a_day;
-    Thresholds {
-        at_one_a_day: *edge - slope * in_tail_a_day.ln(),
-        slope,
-        least_budget: if owner.sessions > 1 { 1.0 / (REACH * days) } else { f32::INFINITY },
+impl HeldOut<'_> {
+    /// Each chunk shares events with the next `overlap` chunks.
+    pub(crate) fn tail(self, overlap: usize, window: &WindowPolicy) -> Tail {
+        let mut dips = replayed_dips(self, overlap, window);
+        let in_tail = (dips.len() as f32 * Tail::SHARE) as usize;
+        let (tail, edge, _) = dips.select_nth_unstable_by(in_tail, f32::total_cmp);
+        Tail { edge: *edge, slope: *edge - Spread::of(tail).mean }
+    }
+
+    pub(crate) fn thresholds(
+        self,
+        Tail { edge, slope }: Tail,
+        window: &WindowPolicy,
+    ) -> Thresholds {
+        /// How many times longer than the held-out data a promise may run.
+        const REACH: f32 = 8.0;
+        const HOURS_A_DAY: f32 = 8.0;
+        let chunks_a_day = HOURS_A_DAY * self.chunks_per_hour.max(1.0);
+        let in_tail_a_day = Tail::SHARE * chunks_a_day / window.size.max(1) as f32;
+        let days = self.log_odds.len() as f32 / chunks_a_day;
+        Thresholds {
+            at_one_a_day: edge - slope * in_tail_a_day.ln(),
+            slope,
+            least_budget: if self.sessions > 1 { 1.0 / (REACH * days) } else { f32::INFINITY },
+        }
     }
 }
 
 /// For each window's length of replayed chunks, the log-odds of the lowest threshold that would
 /// have challenged. Nearer readings than that would have been one challenge.
-fn replayed_dips(owner: HeldOut<'_>, policy: &WindowPolicy) -> Vec<f32> {
+fn replayed_dips(owner: HeldOut<'_>, overlap: usize, policy: &WindowPolicy) -> Vec<f32> {
     const SESSIONS: usize = 400;
     const WINDOWS_A_SESSION: usize = 4;
     /// These are in standard deviations of the owner's chunks.
-    const CHUNK_JITTER: f32 = 0.3;
-    const SESSION_SHIFT: f32 = 0.2;
+    const CHUNK_JITTER: f32 = 0.2;
     const UNSEEN_SESSION_SHIFT: f32 = 0.4;
 
     let scores = if owner.log_odds.is_empty() { &[0.0] } else { owner.log_odds };
-    let (count, sessions) = (scores.len() as f32, owner.sessions.max(1) as f32);
+    let (count, sessions) =
+        (scores.len().div_ceil(overlap + 1) as f32, owner.sessions.max(1) as f32);
     // A handful of chunks may agree by chance.
-    let deviation = Spread::of(scores).deviation.hypot(3.0 / count.sqrt());
-    let shift = SESSION_SHIFT.hypot(UNSEEN_SESSION_SHIFT / sessions).hypot(1.0 / count.sqrt());
+    let deviation = Spread::of(scores).deviation.hypot(2.0 / count.sqrt());
+    let shift = (UNSEEN_SESSION_SHIFT / sessions).hypot(1.0 / count.sqrt());
 
     let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(0);
     let mut window = Window::default();

@@ -3,11 +3,11 @@
 use crate::progress_bar;
 use rayon::prelude::*;
 use std::sync::Arc;
-use stillme_engine::{Chunk, Judge, Policy, UserModels, offline};
+use stillme_engine::{Chunk, Directive, Judge, Policy, UserModels, offline};
 use stillme_events::{Events, Recording};
-use stillme_features::{FeatureSet, Samples};
+use stillme_features::{FeatureSet, Samples, Source};
 use stillme_models::{ModelKind, Scorer, population::Verifier};
-use stillme_training::paper::{ModelSettings, fit_classifier};
+use stillme_training::paper::{ModelSettings, fit_classifier_for};
 use stillme_training::population::{appetite, fit_population, fit_profile};
 use stillme_training::{Member, Unfit};
 
@@ -24,9 +24,13 @@ impl Method {
         &self,
         recordings: impl IntoIterator<Item = &'a Recording>,
     ) -> Samples {
+        let pointer_features = match self.features.source() {
+            Source::Pointer => self.features,
+            _ => FeatureSet::Distribution,
+        };
         let mut samples = Samples::default();
         for recording in recordings {
-            let mut by_source = offline::samples(recording.events(), self.features, None);
+            let mut by_source = offline::samples(recording.events(), pointer_features, None);
             samples.append(std::mem::take(&mut by_source[self.features.source() as usize]));
         }
         samples.thin(match self.model.kind {
@@ -64,8 +68,8 @@ impl Method {
             }
             let others = members.clone().filter(|other| *other != index);
             let others: Vec<&Samples> = others.map(|other| &people[other]).collect();
-            let (model, own) = (&self.model, &people[index]);
-            Ok(Arc::new(fit_classifier(model.kind, model, own, &others, &|_| {})?))
+            let (window, model, own) = (&self.policy.window, &self.model, &people[index]);
+            Ok(Arc::new(fit_classifier_for(window, model.kind, model, own, &others, &|_| {})?))
         };
         wanted.into_par_iter().map(fit).inspect(|_| bar.inc(1)).collect()
     }
@@ -79,6 +83,17 @@ impl Method {
     ) {
         let models = UserModels::of([scorer.clone()]);
         offline::play(events, &Judge::offline(&self.policy, &models), on_chunk);
+    }
+
+    /// The session's events so far, at each challenge.
+    pub(crate) fn challenges(&self, scorer: &Arc<dyn Scorer>, events: Events<'_>) -> Vec<usize> {
+        let mut at = Vec::new();
+        self.play(scorer, events, |chunk| {
+            if chunk.decision.directive != Directive::Allow {
+                at.push(chunk.events as usize);
+            }
+        });
+        at
     }
 
     /// Of each chunk that was scored.

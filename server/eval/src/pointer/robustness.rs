@@ -1,9 +1,9 @@
 //! What is lost when the desk changes between enrolment and test.
 
-use super::data::{SapiMouse, SapiMouseUser};
-use super::strangers::{POPULATION, Study};
+use super::data::SapiMouse;
+use super::strangers::Study;
 use super::verification::percent;
-use super::{enrol::Method, takeover, transform};
+use super::{enrol::Method, transform};
 use crate::metrics::{Trial, auc, eer};
 use crate::{Report, Table};
 use serde_json::json;
@@ -26,11 +26,19 @@ const CHANGES: [(&str, Change); 10] = [
 
 pub(super) fn run(method: &Method, data: &SapiMouse) -> anyhow::Result<Report> {
     let study = Study::new(method, data)?;
-    let scorers = study.latecomers(POPULATION, usize::MAX)?;
+    let scorers = study.latecomers(usize::MAX)?;
     let mut unchanged_impostors = study.trials(&scorers, Recording::clone);
     unchanged_impostors.retain(|trial| !trial.genuine);
 
-    let columns = ["change", "AUC", "EER", "EER, owners alone changed", "unscored", "challenged"];
+    let columns = [
+        "change",
+        "AUC",
+        "EER",
+        "EER, owners alone changed",
+        "unscored",
+        "owners challenged",
+        "strangers",
+    ];
     let (mut table, mut rows) = (Table::new("SapiMouse, after a change", columns), Vec::new());
     for (name, change) in CHANGES {
         let trials = study.trials(&scorers, change);
@@ -38,18 +46,15 @@ pub(super) fn run(method: &Method, data: &SapiMouse) -> anyhow::Result<Report> {
         let mixed: Vec<Trial> = owners.chain(&unchanged_impostors).copied().collect();
         let unscored = trials.iter().filter(|trial| trial.score.is_none()).count();
         let unscored = unscored as f64 / trials.len() as f64;
-        let is_challenged = |(user, scorer): &(&SapiMouseUser, &_)| {
-            let mut sessions = user.short.iter().map(change);
-            sessions.any(|session| !takeover::challenges(method, scorer, &session).is_empty())
-        };
-        let challenged = study.tested.iter().zip(&scorers).filter(is_challenged).count();
+        let (challenged, caught) = study.challenged(&scorers, change);
         table.row([
             name.to_owned(),
             format!("{:.4}", auc(&trials)),
             percent(eer(&trials)),
             percent(eer(&mixed)),
             percent(unscored),
-            format!("{challenged} of {} owners", scorers.len()),
+            percent(challenged),
+            percent(caught),
         ]);
         rows.push(json!({
             "change": name,
@@ -58,6 +63,7 @@ pub(super) fn run(method: &Method, data: &SapiMouse) -> anyhow::Result<Report> {
             "eer_owners_alone_changed": eer(&mixed),
             "unscored_share": unscored,
             "owners_challenged": challenged,
+        "strangers_challenged": caught,
         }));
     }
     Ok(Report { json: json!({ "owners": scorers.len(), "changes": rows }), tables: vec![table] })

@@ -10,7 +10,6 @@ use anyhow::ensure;
 use rayon::prelude::*;
 use serde::Serialize;
 use std::sync::Arc;
-use stillme_engine::Directive;
 use stillme_events::{PointerEvent, Recording};
 use stillme_features::Samples;
 use stillme_models::Scorer;
@@ -45,6 +44,7 @@ pub(super) fn run(method: &Method, data: &Balabit) -> anyhow::Result<Report> {
         let people: Vec<Samples> = owners.iter().map(|owner| samples[*owner].clone()).collect();
         for (owner, scorer) in owners.into_iter().zip(&method.enrol_all(&people)?) {
             let own = &work[owner];
+            if std::env::var("DBG").is_ok() { eprintln!("DUMP {}", serde_json::json!({"u": users[owner].name, "t": scorer.threshold(1.0).value, "t10": scorer.threshold(0.1).value, "le": users[owner].legal.iter().map(|s| method.log_odds(scorer, s.events())).collect::<Vec<_>>(), "st": strangers.iter().map(|s| method.log_odds(scorer, work[*s].events())).collect::<Vec<_>>()})); }
             days.push(Work::judge(method, scorer, owner, own));
             let take_over = |thief: &Recording| takeovers(method, scorer, owner, own, thief);
             for stranger in strangers.iter().map(|stranger| &work[*stranger]) {
@@ -69,21 +69,6 @@ pub(super) fn run(method: &Method, data: &Balabit) -> anyhow::Result<Report> {
     Ok(Report { json: serde_json::to_value(&outcome)?, tables: outcome.tables() })
 }
 
-/// The session's events so far, at each challenge.
-pub(super) fn challenges(
-    method: &Method,
-    scorer: &Arc<dyn Scorer>,
-    session: &Recording,
-) -> Vec<usize> {
-    let mut at = Vec::new();
-    method.play(scorer, session.events(), |chunk| {
-        if chunk.decision.directive != Directive::Allow {
-            at.push(chunk.events as usize);
-        }
-    });
-    at
-}
-
 #[derive(Clone)]
 struct Takeover {
     owner: usize,
@@ -104,7 +89,7 @@ fn takeovers(
     }
     let takeover = |index| {
         let parts = [part(own, index, OWNER_EVENTS), part(strangers, index, STRANGER_EVENTS)];
-        let challenges = challenges(method, scorer, &joined(parts));
+        let challenges = method.challenges(scorer, joined(parts).events());
         let first = challenges.into_iter().find(|events| *events > OWNER_EVENTS);
         Takeover { owner, caught_after: first.map(|events| events - OWNER_EVENTS) }
     };
@@ -124,7 +109,7 @@ impl Work {
         Self {
             owner,
             hours: active_hours(work),
-            challenges: challenges(method, scorer, work).len(),
+            challenges: method.challenges(scorer, work.events()).len(),
             holds_budget: scorer.threshold(method.policy.false_challenges_per_day).holds_budget,
         }
     }

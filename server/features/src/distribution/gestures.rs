@@ -166,12 +166,9 @@ impl Gestures {
         tally.steps.push(Step { dx, dy, gap_ms, place: self.stroke.steps });
         tally.short_gap.count(gap as usize);
         tally.short_dx.count(((dx.abs() + 0.5) as i32 - 1) as usize);
-        if (25..400).contains(&gap) {
-            tally.gap_remainder.count(gap as usize % POLL_MS);
-        }
-        if length > 3.5 {
-            tally.along_axis.count(usize::from(dx == 0.0) + 2 * usize::from(dy == 0.0));
-        }
+        tally.gap_remainder.count_if((25..400).contains(&gap), gap as usize % POLL_MS);
+        let axis = usize::from(dx == 0.0) + 2 * usize::from(dy == 0.0);
+        tally.along_axis.count_if(length > 3.5, axis);
 
         let stroke = &mut self.stroke;
         if stroke.steps == 0.0 {

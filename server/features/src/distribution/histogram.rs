@@ -11,7 +11,7 @@ pub(super) const LANES: usize = 112;
 pub(super) type Lane = [f32; LANES];
 
 /// For things that happen a few times in a chunk.
-pub(super) struct Histogram<const BINS: usize>([f32; BINS]);
+pub(crate) struct Histogram<const BINS: usize>([f32; BINS]);
 
 impl<const BINS: usize> Default for Histogram<BINS> {
     fn default() -> Self {
@@ -21,7 +21,7 @@ impl<const BINS: usize> Default for Histogram<BINS> {
 
 impl<const BINS: usize> Histogram<BINS> {
     #[inline(always)]
-    pub(super) fn add(&mut self, value: f32, low: f32, high: f32) {
+    pub(crate) fn add(&mut self, value: f32, low: f32, high: f32) {
         let place = place::<BINS>(value, low, high);
         let below = (place as usize).min(BINS - 2);
         let part = place - below as f32;
@@ -35,20 +35,23 @@ impl<const BINS: usize> Histogram<BINS> {
         self.add(log2_1p(value), low, high);
     }
 
-    /// Ignores a bin that does not exist.
+    /// Ignores a bin that does not exist, without a branch: steps are too varied to predict.
     #[inline(always)]
     pub(super) fn count(&mut self, bin: usize) {
-        if let Some(count) = self.0.get_mut(bin) {
-            *count += 1.0;
-        }
+        self.count_if(true, bin);
     }
 
-    pub(super) fn total(&self, bins: std::ops::Range<usize>) -> f32 {
+    #[inline(always)]
+    pub(super) fn count_if(&mut self, condition: bool, bin: usize) {
+        self.0[bin.min(BINS - 1)] += f32::from(u8::from(condition & (bin < BINS)));
+    }
+
+    pub(crate) fn total(&self, bins: std::ops::Range<usize>) -> f32 {
         self.0[bins].iter().sum()
     }
 
     #[inline(always)]
-    pub(super) fn describe(&self, row: &mut Vec<f32>) {
+    pub(crate) fn describe(&self, row: &mut Vec<f32>) {
         let scale = share_of_one(self.total(0..BINS));
         row.extend_from_slice(&self.0.map(|count| count * scale));
     }

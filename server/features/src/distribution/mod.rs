@@ -6,7 +6,7 @@
 
 mod clock;
 mod gestures;
-mod histogram;
+pub(crate) mod histogram;
 mod math;
 mod steps;
 #[cfg(test)]

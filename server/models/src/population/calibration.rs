@@ -21,6 +21,19 @@ impl Calibration {
     }
 }
 
+/// The low end of an owner's window readings, in log-odds.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tail {
+    /// [`Tail::SHARE`] of the window's dips go below it.
+    pub edge: f32,
+    /// How far below it they go on average.
+    pub slope: f32,
+}
+
+impl Tail {
+    pub const SHARE: f32 = 0.04;
+}
+
 /// One owner's threshold for any budget. An owner's low readings thin out exponentially, so the
 /// threshold's log-odds are a straight line in the budget's logarithm.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,28 +3,37 @@
 //! docs/accuracy.md explains its parts. Neither a population nor a profile holds anybody's rows.
 
 mod calibration;
-pub mod embedding;
+mod network;
 mod space;
 
-pub use calibration::{Calibration, Thresholds};
+pub use calibration::{Calibration, Tail, Thresholds};
+pub use network::Network;
 pub use space::{Direction, Space};
 
 use crate::{Scorer, Threshold};
-use embedding::{Embedding, Place};
 use serde::{Deserialize, Serialize};
 use std::{ops::RangeInclusive, sync::Arc};
-use stillme_features::{FeatureSet, distribution::Extent};
+use stillme_features::{FeatureSet, distribution::Extent, typing};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Population {
     pub comparer: Comparer,
-    pub calibration: Calibration,
+    /// For templates with a seat.
+    pub seated: Scale,
+    pub unseated: Scale,
     /// For [`Comparer::steady_score`].
-    pub steady_calibration: Calibration,
-    pub separation: f32,
+    pub steady: Calibration,
     pub window: WindowShape,
-    /// In the order of the embedding's cohort.
+    /// In the order of the network's outputs.
     pub seats: Vec<Seat>,
+}
+
+/// What one kind of score meant on held-out rows.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Scale {
+    pub calibration: Calibration,
+    pub separation: f32,
+    pub usual_tail: Tail,
 }
 
 /// The window that thresholds are calibrated for.
@@ -35,12 +44,12 @@ pub struct WindowShape {
     pub least_chunks: usize,
 }
 
-/// Somebody whom the population was fitted on. It flatters their training rows, so their
-/// thresholds come from fits that left those rows out.
+/// Somebody whom the population was fitted on. It flatters their training rows, so their tail
+/// comes from fits that left those rows out.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Seat {
     pub key: u64,
-    pub thresholds: Thresholds,
+    pub tail: Tail,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,7 +66,7 @@ pub struct Comparer {
     pub whole: Space,
     /// The pointer values that do not depend on the sampling rate.
     pub steady: Option<Space>,
-    pub embedding: Option<Embedding>,
+    pub network: Option<Network>,
     pub blend: Blend,
 }
 
@@ -66,16 +75,16 @@ pub struct Comparer {
 pub struct Blend {
     pub direction: f32,
     pub nearness: f32,
-    pub embedding: f32,
+    pub network: f32,
 }
 
 /// One person, as a [`Comparer`] sees them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Template {
     pub direction: Direction,
-    /// Kept while there are too few members to say what anybody else is like.
+    /// Kept where the blend gives nearness a weight.
     pub home: Option<Home>,
-    pub place: Option<Place>,
+    /// `None` for somebody who enrolled after the population was fitted, or on another device.
     pub seat: Option<usize>,
     pub steady: Option<Steady>,
 }
@@ -111,8 +120,21 @@ impl Scorer for Verifier {
         self.population.comparer.features
     }
 
+    /// A row of another length is no evidence either way.
     fn log_odds(&self, row: &[f32]) -> f32 {
-        self.population.log_odds(row, &self.profile.template)
+        let (population, template) = (&*self.population, &self.profile.template);
+        let comparer = &population.comparer;
+        if row.len() != comparer.row_len {
+            return 0.0;
+        }
+        let resampled = comparer.extent(row).filter(|extent| template.is_resampled(extent));
+        let (calibration, score) = match resampled
+            .and_then(|_| comparer.steady_score(row, template))
+        {
+            Some(score) => (population.steady, score),
+            None => (population.scale(template.seat).calibration, comparer.score(row, template)),
+        };
+        calibration.log_odds(score) * comparer.credence(row)
     }
 
     fn threshold(&self, false_challenges_per_day: f32) -> Threshold {
@@ -120,41 +142,30 @@ impl Scorer for Verifier {
     }
 
     fn separation(&self) -> f32 {
-        self.population.separation
+        self.population.scale(self.profile.template.seat).separation
     }
 }
 
 impl Population {
-    /// A row of another length is no evidence either way.
-    pub fn log_odds(&self, row: &[f32], template: &Template) -> f32 {
-        let comparer = &self.comparer;
-        if row.len() != comparer.row_len
-            || template.direction.weights.len() != comparer.whole.centre.len()
-        {
-            return 0.0;
-        }
-        let extent = comparer.extent(row);
-        let steady = extent.filter(|extent| template.is_resampled(extent));
-        let log_odds = match steady.and_then(|_| comparer.steady_score(row, template)) {
-            Some(score) => self.steady_calibration.log_odds(score),
-            None => self.calibration.log_odds(comparer.score(row, template)),
-        };
-        log_odds * credence(extent)
+    pub fn scale(&self, seat: Option<usize>) -> &Scale {
+        if seat.is_some() { &self.seated } else { &self.unseated }
     }
 }
 
 impl Comparer {
     pub fn score(&self, row: &[f32], template: &Template) -> f32 {
-        let mut score = self.blend.direction * self.whole.score(row, &template.direction);
-        if let Some(home) = &template.home {
-            let distance = self.whole.squared_distance(row, &home.mean).ln();
-            score += self.blend.nearness * (home.usual_distance - distance);
-        }
-        if let Some((embedding, place)) = self.embedding.as_ref().zip(template.place.as_ref()) {
-            let values = &row[..self.whole.centre.len()];
-            score += self.blend.embedding * embedding.score(values, place, template.seat);
-        }
-        score
+        let known = self.network.as_ref().zip(template.seat);
+        let by_network = known.map_or(0.0, |(network, seat)| network.score(row, seat));
+        self.unseated_score(row, template) + self.blend.network * by_network
+    }
+
+    /// The part of a score that needs no seat.
+    pub fn unseated_score(&self, row: &[f32], template: &Template) -> f32 {
+        let nearness = template.home.as_ref().map_or(0.0, |home| {
+            home.usual_distance - self.whole.squared_distance(row, &home.mean).ln()
+        });
+        self.blend.direction * self.whole.score(row, &template.direction)
+            + self.blend.nearness * nearness
     }
 
     pub fn steady_score(&self, row: &[f32], template: &Template) -> Option<f32> {
@@ -163,6 +174,15 @@ impl Comparer {
 
     pub fn extent(&self, row: &[f32]) -> Option<Extent> {
         Extent::of(row).filter(|_| self.features == FeatureSet::Distribution)
+    }
+
+    /// The share of its log-odds that a chunk keeps, as a short one holds less evidence.
+    pub fn credence(&self, row: &[f32]) -> f32 {
+        let evidence = match self.features {
+            FeatureSet::Typing => typing::evidence(row),
+            _ => self.extent(row).map_or(1.0, |extent| extent.evidence),
+        };
+        evidence.max(0.0).sqrt().min(1.0)
     }
 }
 
@@ -177,9 +197,4 @@ impl Template {
             beyond > 0.0 && beyond < Self::STEADY_REACH
         })
     }
-}
-
-/// The share of its log-odds that a chunk keeps, as a short one holds less evidence.
-pub fn credence(extent: Option<Extent>) -> f32 {
-    extent.map_or(1.0, |extent| extent.evidence.max(0.0).sqrt().min(1.0))
 }

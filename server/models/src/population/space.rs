@@ -9,7 +9,7 @@ pub struct Space {
     pub centre: Vec<f32>,
     /// Each column's weight in a distance. An ordinary row is about 1 from the centre.
     pub weights: Vec<f32>,
-    /// The Cholesky factor of the covariance, row by row. Only enrolment reads it.
+    /// The lower triangle of the covariance's Cholesky factor, row by row. Only enrolment reads it.
     pub factor: Vec<f32>,
 }
 

@@ -1,72 +1,74 @@
 //! Fits the uncalibrated model, and one person's template in it.
 
-use super::embedding;
+use super::network;
 use super::person::Person;
 use super::space::{Scatter, Shrinkage, direction};
 use crate::Unfit;
-use stillme_features::FeatureSet;
+use std::ops::RangeInclusive;
 use stillme_features::distribution::{BEHAVIOUR_LEN, ROW_LEN, STEADY_LEN};
+use stillme_features::{FeatureSet, typing};
 use stillme_models::population::{Blend, Comparer, Home, Steady, Template};
 
-/// `people` is not empty. `embedding_weight` is from 0, for no network, to 1.
-pub(super) fn fit(
-    features: FeatureSet,
-    people: &[Person],
-    embedding_weight: f32,
-) -> Result<Comparer, Unfit> {
+/// `people` is not empty.
+pub(super) fn fit(features: FeatureSet, people: &[Person]) -> Result<Comparer, Unfit> {
     let is_pointer = features == FeatureSet::Distribution;
     let row_len = if is_pointer { ROW_LEN } else { people[0].row_len };
     people[0].check_row_len(row_len)?;
-    let (columns, shrinkage) = match is_pointer {
-        true => (BEHAVIOUR_LEN, Shrinkage { same_unit: true, between: 1.0 }),
-        false => (row_len, Shrinkage { same_unit: false, between: 0.3 }),
+    // The last values of some rows say how much the chunk holds, and not whose it is.
+    let columns = match features {
+        FeatureSet::Distribution => BEHAVIOUR_LEN,
+        FeatureSet::Typing if row_len == typing::ROW_LEN => typing::BEHAVIOUR_LEN,
+        _ => row_len,
     };
+    let shrinkage =
+        Shrinkage { same_unit: is_pointer, between: if is_pointer { 1.0 } else { 0.3 } };
+    let blend = blend(is_pointer, people.len());
     let scatter = Scatter::of(people, columns)?;
-    let has_others = people.len() > 1;
-    let steady = (is_pointer && has_others).then(|| scatter.space(STEADY_LEN, shrinkage));
-    let embedding = (embedding_weight > 0.0).then(|| embedding::fit(people, &scatter));
+    let steady = (is_pointer && people.len() > 1).then(|| scatter.space(STEADY_LEN, shrinkage));
+    let network = (blend.network > 0.0).then(|| network::fit(people, &scatter));
     Ok(Comparer {
         features,
         row_len,
         whole: scatter.space(columns, shrinkage)?,
         steady: steady.transpose()?,
-        embedding: embedding.transpose()?,
-        blend: Blend {
-            direction: if has_others { 1.0 - 0.7 * embedding_weight } else { 0.0 },
-            nearness: if people.len() < 6 || !is_pointer { 1.0 } else { 0.0 },
-            embedding: embedding_weight,
-        },
+        network: network.transpose()?,
+        blend,
     })
 }
 
-pub(super) fn template(
-    comparer: &Comparer,
-    person: &Person,
-    seat: Option<usize>,
-) -> Result<Template, Unfit> {
-    let mean = person.mean(comparer.whole.centre.len());
+pub(super) fn template(comparer: &Comparer, person: &Person, seat: Option<usize>) -> Template {
     let home = (comparer.blend.nearness > 0.0).then(|| {
-        let mean = mean.to_vec();
+        let mean = person.mean(comparer.whole.centre.len()).to_vec();
         let distances = person.rows().map(|row| comparer.whole.squared_distance(row, &mean).ln());
         Home { usual_distance: distances.sum::<f32>() / person.len() as f32, mean }
     });
     let steady = comparer.steady.as_ref().zip(known_log_intervals(comparer, person));
-    let steady = steady.map(|(space, known_log_intervals)| {
-        direction(space, &mean).map(|direction| Steady { direction, known_log_intervals })
+    let steady = steady.map(|(space, known_log_intervals)| Steady {
+        direction: direction(space, person),
+        known_log_intervals,
     });
-    Ok(Template {
-        direction: direction(&comparer.whole, &mean)?,
-        home,
-        place: comparer.embedding.as_ref().map(|network| embedding::place(network, person)),
-        seat,
-        steady: steady.transpose()?,
+    Template { direction: direction(&comparer.whole, person), home, seat, steady }
+}
+
+/// Whether the network takes most of these rows for the seat's. It does not if they are from
+/// another device of that member.
+pub(super) fn recognises(comparer: &Comparer, person: &Person, seat: usize) -> bool {
+    comparer.network.as_ref().is_none_or(|network| {
+        2 * person.rows().filter(|row| network.score(row, seat) > 0.0).count() > person.len()
     })
 }
 
-fn known_log_intervals(
-    comparer: &Comparer,
-    person: &Person,
-) -> Option<std::ops::RangeInclusive<f32>> {
+/// With few members, little is known of how people differ. Nearness to the owner's own rows then
+/// stands in for the network, which could not tell a stranger from the most similar member.
+fn blend(is_pointer: bool, members: usize) -> Blend {
+    const FEW: f32 = 3.0;
+    const ENOUGH: f32 = 6.0;
+    let known = ((members as f32 - FEW) / (ENOUGH - FEW)).clamp(0.0, 1.0);
+    let network = if is_pointer { known } else { 0.0 };
+    Blend { direction: if members > 1 { 1.0 } else { 0.0 }, nearness: 1.0 - network, network }
+}
+
+fn known_log_intervals(comparer: &Comparer, person: &Person) -> Option<RangeInclusive<f32>> {
     const MARGIN_OCTAVES: f32 = 0.3;
     let mut intervals: Vec<f32> =
         person.rows().filter_map(|row| comparer.extent(row)?.log_interval).collect();

@@ -1,23 +1,33 @@
 //! One member's rows, and their folds.
 
+use super::{MOST_ROWS, appetite};
 use crate::{Member, Unfit};
 use ndarray::{Array1, ArrayView1, ArrayView2, Axis};
 use std::ops::Range;
+use stillme_features::FeatureSet;
 
 /// Folds are consecutive in time, because neighbouring chunks are alike.
 pub(super) const FOLDS: usize = 3;
+
+/// Context rows are windows of five items, one item apart, unless the application says otherwise.
+const CONTEXT_OVERLAP: usize = 4;
 
 pub(super) struct Person {
     pub(super) key: u64,
     pub(super) sessions: usize,
     pub(super) row_len: usize,
+    /// Later rows that share events with a row.
+    pub(super) overlap: usize,
     values: Vec<f32>,
 }
 
 /// The members, in an order that depends on their rows alone.
-pub(super) fn gather(members: &[Member<'_>], most_rows: usize) -> Result<Vec<Person>, Unfit> {
-    let mut people: Vec<Person> =
-        members.iter().map(|member| Person::new(*member, most_rows)).collect::<Result<_, _>>()?;
+pub(super) fn gather(features: FeatureSet, members: &[Member<'_>]) -> Result<Vec<Person>, Unfit> {
+    let wanted = appetite(features);
+    let members = &members[..members.len().min(wanted.most_members)];
+    let most_rows = wanted.most_chunks.min(MOST_ROWS / members.len().max(1));
+    let people = members.iter().map(|member| Person::new(features, *member, most_rows));
+    let mut people: Vec<Person> = people.collect::<Result<_, _>>()?;
     let row_len = people.first().ok_or(Unfit::TooLittleData { have: 0, need: FOLDS })?.row_len;
     people.iter().try_for_each(|person| person.check_row_len(row_len))?;
     people.sort_by(|a, b| a.bits().cmp(b.bits()));
@@ -25,7 +35,11 @@ pub(super) fn gather(members: &[Member<'_>], most_rows: usize) -> Result<Vec<Per
 }
 
 impl Person {
-    pub(super) fn new(member: Member<'_>, most_rows: usize) -> Result<Self, Unfit> {
+    pub(super) fn new(
+        features: FeatureSet,
+        member: Member<'_>,
+        most_rows: usize,
+    ) -> Result<Self, Unfit> {
         let mut samples = member.samples.clone();
         samples.thin(most_rows);
         if samples.len() < FOLDS {
@@ -39,7 +53,8 @@ impl Person {
             return Err(Unfit::Degenerate(fault.into()));
         }
         let sessions = samples.stretches().len();
-        Ok(Self { key: member.key, sessions, row_len, values: rows.concat() })
+        let overlap = if matches!(features, FeatureSet::Context(_)) { CONTEXT_OVERLAP } else { 0 };
+        Ok(Self { key: member.key, sessions, row_len, overlap, values: rows.concat() })
     }
 
     pub(super) fn check_row_len(&self, expected: usize) -> Result<(), Unfit> {
@@ -78,9 +93,12 @@ impl Person {
         self.values[self.span(fold)].chunks(self.row_len)
     }
 
+    /// Also without the rows that overlap the fold, as far as they can be spared.
     pub(super) fn without(&self, fold: usize) -> Self {
-        let span = self.span(fold);
-        Self { values: [&self.values[..span.start], &self.values[span.end..]].concat(), ..*self }
+        let (span, gap) = (self.span(fold), self.overlap.min(self.len() / 8) * self.row_len);
+        let before = &self.values[..span.start.saturating_sub(gap)];
+        let after = self.values.get(span.end + gap..).unwrap_or_default();
+        Self { values: [before, after].concat(), ..*self }
     }
 
     fn span(&self, fold: usize) -> Range<usize> {

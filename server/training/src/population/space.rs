@@ -3,8 +3,8 @@
 use super::person::Person;
 use crate::Unfit;
 use linfa_linalg::cholesky::CholeskyInplace;
-use linfa_linalg::triangular::{SolveTriangularInplace, UPLO};
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, Slice, linalg::general_mat_mul};
+use ndarray::{Array1, Array2, ArrayView1, Axis, Slice, linalg::general_mat_mul};
+use stillme_kernels::{dot, vectorised};
 use stillme_models::population::{Direction, Space};
 
 /// Each member counts the same, however many rows they have.
@@ -59,25 +59,98 @@ impl Scatter {
             // The floor keeps a column that is constant, or constant for each person, solvable.
             *variance += SHRUNK * target + 0.01 * between[(column, column)] + 1e-6;
         }
+        let weights = covariance.diag().iter().map(|v| 1.0 / (v * columns as f32)).collect();
+        let factor = covariance.cholesky_into().map_err(degenerate)?;
+        let lower = factor.indexed_iter().filter(|((row, column), _)| column <= row);
         Ok(Space {
             centre: self.centre.iter().take(columns).copied().collect(),
-            weights: covariance.diag().iter().map(|v| 1.0 / (v * columns as f32)).collect(),
-            factor: covariance.cholesky_into().map_err(degenerate)?.into_iter().collect(),
+            weights,
+            factor: lower.map(|(_, value)| *value).collect(),
         })
     }
 }
 
-/// Fisher's direction toward `mean`, scaled so that rows vary along it by about 1.
-pub(super) fn direction(space: &Space, mean: &Array1<f32>) -> Result<Direction, Unfit> {
+/// Fisher's direction toward a person, scaled so that everybody's rows vary along it by about 1.
+///
+/// The person's own covariance is added to the population's, so the direction avoids whatever they
+/// do inconsistently. Conjugate gradients solve that sum without ever forming it.
+pub(super) fn direction(space: &Space, person: &Person) -> Direction {
+    const OWN_WEIGHT: f32 = 2.0;
+    /// With this many rows, a person's covariance has half its weight.
+    const HALF_TRUSTED_ROWS: f32 = 200.0;
+    const ROUNDS: usize = 8;
+
     let columns = space.centre.len();
-    let centre = ArrayView1::from(&space.centre);
-    let factor = ArrayView2::from_shape((columns, columns), &space.factor).map_err(degenerate)?;
-    let offset = (&mean.slice_axis(Axis(0), Slice::from(..columns)) - &centre).insert_axis(Axis(1));
-    let whitened = factor.solve_triangular_into(offset, UPLO::Lower).map_err(degenerate)?;
-    let length = (whitened.pow2().sum() + 1e-6).sqrt();
-    let weights = factor.t().solve_triangular_into(whitened / length, UPLO::Upper);
-    let weights = weights.map_err(degenerate)?.remove_axis(Axis(1));
-    Ok(Direction { at_centre: weights.dot(&centre), weights: weights.to_vec() })
+    let mean = person.mean(columns).to_vec();
+    let own_weight = OWN_WEIGHT / (person.len() as f32 + HALF_TRUSTED_ROWS);
+    // In whitened coordinates the population's covariance is the identity.
+    let times_covariance = |whitened: &[f32]| {
+        let weights = as_weights(space, whitened);
+        let (mut own, at_mean) = (vec![0.0; columns], dot(&mean, &weights));
+        // These products sum to zero, so the rows that they scale need not be centred.
+        for row in person.rows().map(|row| &row[..columns]) {
+            add_scaled(&mut own, dot(row, &weights) - at_mean, row);
+        }
+        let mut product = whitened.to_vec();
+        add_scaled(&mut product, own_weight, &whiten(space, own));
+        product
+    };
+
+    let offset = mean.iter().zip(&space.centre).map(|(own, centre)| own - centre).collect();
+    let mut residual = whiten(space, offset);
+    let (mut solution, mut search) = (vec![0.0; columns], residual.clone());
+    let mut error = dot(&residual, &residual);
+    let good_enough = 1e-3 * error + 1e-12;
+    for _ in 0..ROUNDS {
+        if error <= good_enough {
+            break;
+        }
+        let product = times_covariance(&search);
+        let step = error / dot(&search, &product).max(dot(&search, &search));
+        add_scaled(&mut solution, step, &search);
+        add_scaled(&mut residual, -step, &product);
+        let last_error = std::mem::replace(&mut error, dot(&residual, &residual));
+        let last_search = std::mem::replace(&mut search, residual.clone());
+        add_scaled(&mut search, error / last_error, &last_search);
+    }
+    let length = (dot(&solution, &solution) + 1e-6).sqrt();
+    solution.iter_mut().for_each(|value| *value /= length);
+    let weights = as_weights(space, &solution);
+    Direction { at_centre: dot(&weights, &space.centre), weights }
+}
+
+/// Divides by the Cholesky factor.
+fn whiten(space: &Space, mut values: Vec<f32>) -> Vec<f32> {
+    for index in 0..values.len() {
+        let (before, diagonal) = factor_row(space, index);
+        values[index] = (values[index] - dot(before, &values[..index])) / diagonal;
+    }
+    values
+}
+
+/// Divides by the transposed factor: the weights that give, on a row, what `whitened` gives on
+/// the whitened row.
+fn as_weights(space: &Space, whitened: &[f32]) -> Vec<f32> {
+    let mut values = whitened.to_vec();
+    for index in (0..values.len()).rev() {
+        let (before, diagonal) = factor_row(space, index);
+        let weight = values[index] / diagonal;
+        values[index] = weight;
+        add_scaled(&mut values[..index], -weight, before);
+    }
+    values
+}
+
+fn factor_row(space: &Space, index: usize) -> (&[f32], f32) {
+    let row = &space.factor[index * (index + 1) / 2..];
+    (&row[..index], row[index])
+}
+
+fn add_scaled(sums: &mut [f32], scale: f32, values: &[f32]) {
+    vectorised(
+        #[inline(always)]
+        || sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += scale * value),
+    );
 }
 
 pub(super) fn degenerate(fault: impl std::fmt::Display) -> Unfit {

@@ -37,7 +37,10 @@ fn assert_knows(verifier: &Verifier, owner: u64, least_rejected: usize) {
         (100..110).map(|stranger| mean_log_odds(verifier, &session(stranger, 1, 1500))).collect();
     let rejected = strangers.iter().filter(|score| **score < 0.0).count();
     assert!(own > 0.0 && rejected >= least_rejected, "owner {own}, strangers {strangers:?}");
-    assert!(strangers.iter().all(|stranger| *stranger < own), "owner {own}, strangers {strangers:?}");
+    assert!(
+        strangers.iter().all(|stranger| *stranger < own),
+        "owner {own}, strangers {strangers:?}"
+    );
 }
 
 #[test]
@@ -45,22 +48,27 @@ fn members_and_latecomers_are_told_from_strangers() {
     let samples: Vec<Samples> = (0..13).map(|person| session(person, 0, 3000)).collect();
     let everybody = members(&samples);
     let population = population(POINTER, &everybody[..12]);
-    assert!(population.comparer.embedding.is_none());
     for person in [0, 12] {
         assert_knows(&verifier(&population, everybody[person]), person as u64, 5);
     }
 }
 
 #[test]
-fn long_enrolments_train_an_embedding_that_knows_its_members() {
-    let samples: Vec<Samples> = (0..5).map(|person| session(person, 0, 40_000)).collect();
+fn the_network_knows_its_members_but_not_their_other_devices() {
+    let samples: Vec<Samples> = (0..6).map(|person| session(person, 0, 3000)).collect();
     let members = members(&samples);
-    let mut population = Arc::unwrap_or_clone(population(POINTER, &members));
-    (population.comparer.blend.direction, population.comparer.blend.nearness) = (0.0, 0.0);
-    let verifier = verifier(&Arc::new(population), members[0]);
-    let scores: Vec<f32> =
-        (0..5).map(|person| mean_log_odds(&verifier, &session(person, 1, 1500))).collect();
-    assert!(scores[1..].iter().all(|other| other + 3.0 < scores[0]), "{scores:?}");
+    let population = population(POINTER, &members);
+    let seat =
+        |samples| fit_profile(&population, Member { key: 0, samples }).unwrap().template.seat;
+    assert_eq!(seat(&samples[1]), None);
+
+    let (network, seat) =
+        (population.comparer.network.as_ref().unwrap(), seat(&samples[0]).unwrap());
+    let taken_for_owner = |person| {
+        session(person, 1, 2000).rows().filter(|row| network.score(row, seat) > 0.0).count()
+    };
+    let taken: Vec<usize> = (0..6).map(taken_for_owner).collect();
+    assert!(taken[0] >= 15 && taken[1..].iter().all(|other| *other <= 3), "{taken:?}");
 }
 
 #[test]

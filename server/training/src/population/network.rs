@@ -1,7 +1,6 @@
-//! Trains the embedding to tell the members apart, and all of them from made-up strangers.
+//! Trains the network to tell the members apart, and all of them from made-up strangers.
 //!
-//! The loss is a softmax over cosines with an additive margin, as in speaker verification. With
-//! two layers the gradients are a few lines, and a fit takes a fraction of a second.
+//! With one hidden layer the gradients are a few lines, and a fit takes a fraction of a second.
 
 use super::person::Person;
 use super::space::{Scatter, degenerate};
@@ -10,27 +9,25 @@ use ndarray::{Array1, Array2, ArrayView1, Axis, Slice, Zip};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::StandardNormal;
-use stillme_kernels::Dense;
-use stillme_models::population::embedding::{COHORT, DIMENSIONS, Embedding, HIDDEN, Place};
-use stillme_models::population::embedding::{SHARPNESS, STRANGER_COSINE, on_sphere};
+use stillme_kernels::{Dense, exp};
+use stillme_models::population::Network;
 
-const STEPS: usize = 600;
 const BATCH: usize = 128;
 const LEARNING_RATE: f32 = 3e-3;
-const MARGIN: f32 = 0.1;
 
 /// Rows of each batch that are made-up strangers'.
 const STRANGERS: usize = 32;
 
 /// There are at least two `people`.
-pub(super) fn fit(people: &[Person], scatter: &Scatter) -> Result<Embedding, Unfit> {
+pub(super) fn fit(people: &[Person], scatter: &Scatter) -> Result<Network, Unfit> {
     let rng = &mut ChaCha8Rng::seed_from_u64(0);
     let (centre, scale) = (&scatter.centre, &input_scale(scatter.variances()));
-    let mut network = Network::new(centre.len(), people.len(), rng);
+    let steps = 150 + people.iter().map(Person::len).sum::<usize>() / 20;
+    let mut network = Learner::new(centre.len(), people.len(), rng);
     // A last column of ones gives the hidden layer its bias.
     let mut inputs = Array2::ones((BATCH, centre.len() + 1));
     let mut labels = [0; BATCH];
-    for step in 1..=STEPS {
+    for step in 1..=steps {
         for (index, (mut input, label)) in
             inputs.rows_mut().into_iter().zip(&mut labels).enumerate()
         {
@@ -42,29 +39,22 @@ pub(super) fn fit(people: &[Person], scatter: &Scatter) -> Result<Embedding, Unf
                 .and(scale)
                 .for_each(|input, value, centre, scale| *input = (value - centre) * scale);
         }
-        network.learn(&inputs, &labels, step);
+        network.learn(&inputs, &labels, learning_rate(step, steps));
     }
 
     let weights = network.hidden.values.slice_axis(Axis(0), Slice::from(..-1));
     let weights = &weights * &scale.view().insert_axis(Axis(1));
     let bias = &network.hidden.values.row(centre.len()) - &centre.dot(&weights);
-    let mut embedding = Embedding {
+    Ok(Network {
         hidden: dense(&weights, &bias.to_vec())?,
-        output: dense(&network.output.values, &[0.0; DIMENSIONS])?,
-        cohort: Vec::new(),
-    };
-    embedding.cohort = people.iter().take(COHORT).map(|person| place(&embedding, person)).collect();
-    Ok(embedding)
+        output: dense(&network.output.values, &vec![0.0; people.len() + 1])?,
+    })
 }
 
-/// The middle of a person's chunks on the sphere.
-pub(super) fn place(embedding: &Embedding, person: &Person) -> Place {
-    let mut sum = [0.0; DIMENSIONS];
-    for row in person.rows() {
-        let place = embedding.place(&row[..embedding.hidden.inputs()]);
-        sum.iter_mut().zip(place).for_each(|(sum, value)| *sum += value);
-    }
-    on_sphere(sum)
+/// It warms up, falls to zero, and makes up for Adam's squares starting at zero.
+fn learning_rate(step: usize, steps: usize) -> f32 {
+    let (warmed, left) = (step as f32 / 30.0, 1.0 - step as f32 / (steps + 1) as f32);
+    LEARNING_RATE * warmed.min(left) * (1.0 - 0.99f32.powi(step as i32)).sqrt()
 }
 
 /// Half-way to standard units: fully standardised, the rarely used bins would be mostly noise.
@@ -101,61 +91,36 @@ fn dense(weights: &Array2<f32>, bias: &[f32]) -> Result<Dense, Unfit> {
     Dense::new(&weights.iter().copied().collect::<Vec<_>>(), bias).map_err(degenerate)
 }
 
-struct Network {
+struct Learner {
     hidden: Parameters,
     output: Parameters,
-    /// A row for each member.
-    anchors: Parameters,
 }
 
-impl Network {
+impl Learner {
     fn new(inputs: usize, members: usize, rng: &mut ChaCha8Rng) -> Self {
         Self {
-            hidden: Parameters::new((inputs + 1, HIDDEN), 0.5 / (inputs as f32).sqrt(), rng),
-            output: Parameters::new((HIDDEN, DIMENSIONS), 1.0 / (HIDDEN as f32).sqrt(), rng),
-            anchors: Parameters::new((members, DIMENSIONS), 0.2, rng),
+            hidden: Parameters::new(inputs + 1, Network::HIDDEN, rng),
+            output: Parameters::new(Network::HIDDEN, members + 1, rng),
         }
     }
 
-    /// A label past the last member's is a stranger's.
-    fn learn(&mut self, inputs: &Array2<f32>, labels: &[usize], step: usize) {
+    /// One step down the cross-entropy of a softmax.
+    fn learn(&mut self, inputs: &Array2<f32>, labels: &[usize], rate: f32) {
         let hidden = inputs.dot(&self.hidden.values).mapv_into(|sum| sum.max(0.0));
-        let places = Sphere::of(hidden.dot(&self.output.values));
-        let anchors = Sphere::of(self.anchors.values.clone());
-
-        let mut errors = places.points.dot(&anchors.points.t());
+        let mut errors = hidden.dot(&self.output.values);
         for (mut row, label) in errors.rows_mut().into_iter().zip(labels) {
-            row.get_mut(*label).into_iter().for_each(|cosine| *cosine -= MARGIN);
-            row.mapv_inplace(|cosine| (SHARPNESS * (cosine - STRANGER_COSINE)).exp());
-            row /= row.sum() + 1.0;
-            row.get_mut(*label).into_iter().for_each(|share| *share -= 1.0);
+            row -= row.fold(f32::MIN, |highest, output| highest.max(*output));
+            // Far smaller shares would make the gradients subnormal, and slow.
+            let mut shares: Vec<f32> = row.iter().map(|output| output.max(-20.0)).collect();
+            exp(&mut shares);
+            row.assign(&ArrayView1::from(&shares));
+            row /= row.sum();
+            row[*label] -= 1.0;
         }
-
-        let at_output = places.gradient(errors.dot(&anchors.points));
-        let mut at_hidden = at_output.dot(&self.output.values.t());
+        let mut at_hidden = errors.dot(&self.output.values.t());
         at_hidden.zip_mut_with(&hidden, |error, active| *error *= f32::from(*active > 0.0));
-        self.anchors.descend(&anchors.gradient(errors.t().dot(&places.points)), step);
-        self.output.descend(&hidden.t().dot(&at_output), step);
-        self.hidden.descend(&inputs.t().dot(&at_hidden), step);
-    }
-}
-
-/// Rows scaled to length 1.
-struct Sphere {
-    points: Array2<f32>,
-    lengths: Array2<f32>,
-}
-
-impl Sphere {
-    fn of(rows: Array2<f32>) -> Self {
-        let lengths = (rows.pow2().sum_axis(Axis(1)) + 1e-12).sqrt().insert_axis(Axis(1));
-        Self { points: rows / &lengths, lengths }
-    }
-
-    /// From the gradient at the points to that at the rows.
-    fn gradient(&self, at_points: Array2<f32>) -> Array2<f32> {
-        let outward = (&at_points * &self.points).sum_axis(Axis(1)).insert_axis(Axis(1));
-        (at_points - &self.points * &outward) / &self.lengths
+        self.output.descend(&hidden.t().dot(&errors), rate);
+        self.hidden.descend(&inputs.t().dot(&at_hidden), rate);
     }
 }
 
@@ -167,7 +132,8 @@ struct Parameters {
 }
 
 impl Parameters {
-    fn new(shape: (usize, usize), deviation: f32, rng: &mut ChaCha8Rng) -> Self {
+    fn new(inputs: usize, outputs: usize, rng: &mut ChaCha8Rng) -> Self {
+        let (shape, deviation) = ((inputs, outputs), 0.5 / (inputs as f32).sqrt());
         let values = Array2::from_shape_simple_fn(shape, || rng.sample::<f32, _>(StandardNormal));
         Self {
             values: values * deviation,
@@ -176,9 +142,7 @@ impl Parameters {
         }
     }
 
-    fn descend(&mut self, gradient: &Array2<f32>, step: usize) {
-        let (warmed, left) = (step as f32 / 30.0, 1.0 - step as f32 / (STEPS + 1) as f32);
-        let rate = LEARNING_RATE * warmed.min(left) * (1.0 - 0.99f32.powi(step as i32)).sqrt();
+    fn descend(&mut self, gradient: &Array2<f32>, rate: f32) {
         Zip::from(&mut self.values)
             .and(&mut self.mean)
             .and(&mut self.square)
