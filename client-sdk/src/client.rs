@@ -4,12 +4,12 @@ use stillme_proto::v1::{self, session_service_client::SessionServiceClient};
 
 use crate::delivery::Delivery;
 use crate::replicas::Replicas;
-use futures_util::future::select_ok;
-use std::sync::Arc;
 use crate::{
     ChallengeOutcome, ConnectOptions, Connection, Decision, Directives, Result, Session,
     SessionOptions, Settings, retry,
 };
+use futures_util::future::select_ok;
+use std::sync::Arc;
 
 pub(crate) type Rpc = SessionServiceClient<Connection>;
 
@@ -37,12 +37,16 @@ impl Client {
 
     /// Connects to servers that share one database, of which one must be up. Each session stays on
     /// one of them, chosen by its id, and moves while that one does not answer.
-    pub async fn connect_to_replicas(replicas: &[ConnectOptions], settings: Settings) -> Result<Self> {
+    pub async fn connect_to_replicas(
+        replicas: &[ConnectOptions],
+        settings: Settings,
+    ) -> Result<Self> {
         settings.check()?;
         if replicas.is_empty() {
             return Err(crate::Error::Invalid("no replica was given".into()));
         }
-        let connections = replicas.iter().map(|options| Ok((options.url.clone(), options.connect_lazily()?)));
+        let connections =
+            replicas.iter().map(|options| Ok((options.url.clone(), options.connect_lazily()?)));
         let connections = connections.collect::<Result<_>>()?;
         select_ok(replicas.iter().map(|options| Box::pin(options.connect()))).await?;
         Ok(Self { replicas: Replicas::new(connections).into(), settings })
@@ -95,7 +99,10 @@ impl Client {
         &self,
         request: &v1::OpenSessionRequest,
     ) -> Result<v1::OpenSessionResponse> {
-        self.call(&request.session_id, request, |mut rpc, request| async move { rpc.open_session(request).await }).await
+        self.call(&request.session_id, request, |mut rpc, request| async move {
+            rpc.open_session(request).await
+        })
+        .await
     }
 
     pub(crate) async fn close_session(&self, session_id: &str) -> Result<()> {
@@ -106,8 +113,8 @@ impl Client {
 
     pub(crate) async fn call<Q: Clone, A, F>(
         &self,
-session_id: &str,
-request: &Q,
+        session_id: &str,
+        request: &Q,
         method: impl Fn(Rpc, Q) -> F,
     ) -> Result<A>
     where
@@ -115,13 +122,19 @@ request: &Q,
     {
         let method = &method;
         let attempt = |left| {
-            self.replicas.attempt(session_id, move |replica| retry::once(left, method(replica.rpc.clone(), request.clone())))
+            self.replicas.attempt(session_id, move |replica| {
+                retry::once(left, method(replica.rpc.clone(), request.clone()))
+            })
         };
         retry::call(self.settings.timeout, attempt).await
     }
 
     /// Sends a batch once.
     pub(crate) async fn exchange(&self, batch: &v1::EventBatch) -> Result<v1::BatchResult> {
-        self.replicas.attempt(&batch.session_id, |replica| async move { replica.link.exchange(batch.clone()).await }).await
+        self.replicas
+            .attempt(&batch.session_id, |replica| async move {
+                replica.link.exchange(batch.clone()).await
+            })
+            .await
     }
 }

@@ -42,7 +42,8 @@ impl ConnectOptions {
         Self {
             url: url.into(),
             api_key: api_key.into(),
-            ca_pem: None, identity_pem: None,
+            ca_pem: None,
+            identity_pem: None,
             danger_allow_plaintext: false,
         }
     }
@@ -50,7 +51,7 @@ impl ConnectOptions {
     /// Connects now, so that a wrong address or certificate shows at once.
     pub async fn connect(&self) -> Result<Connection> {
         let key = self.key()?;
-let channel = self.endpoint()?.connect().await.map_err(|error| {
+        let channel = self.endpoint()?.connect().await.map_err(|error| {
             Error::Unavailable(format!("cannot connect to {}: {}", self.url, root_cause(&error)))
         })?;
         Ok(InterceptedService::new(channel, key))
@@ -83,8 +84,11 @@ let channel = self.endpoint()?.connect().await.map_err(|error| {
                     Some(pem) => tls.ca_certificate(Certificate::from_pem(pem)),
                     None => tls.with_native_roots(),
                 };
-                let tls = self.identity_pem.iter().fold(tls, |tls, pem| tls.identity(Identity::from_pem(pem, pem)));
-endpoint.tls_config(tls).map_err(|error| invalid(&root_cause(&error)))
+                let tls = self
+                    .identity_pem
+                    .iter()
+                    .fold(tls, |tls, pem| tls.identity(Identity::from_pem(pem, pem)));
+                endpoint.tls_config(tls).map_err(|error| invalid(&root_cause(&error)))
             }
             Some("http") if self.ca_pem.is_some() => Err(invalid("a CA needs an https:// URL")),
             Some("http") if is_loopback(host) || self.danger_allow_plaintext => Ok(endpoint),

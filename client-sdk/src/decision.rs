@@ -134,7 +134,7 @@ impl ChallengeOutcome {
             challenge_id: challenge.to_owned(),
             outcome: outcome.into(),
             authentication: authentication.into(),
-id_token: String::new(),
+            id_token: String::new(),
         }
     }
 }

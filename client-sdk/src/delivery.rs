@@ -111,9 +111,7 @@ impl Delivery {
 
     async fn deliver(&self, batch: Batch) -> Result<Decision> {
         let batch = self.encode(&batch);
-        let send = || async {
-            Decision::from_field(self.client.exchange(&batch).await?.decision)
-        };
+        let send = || async { Decision::from_field(self.client.exchange(&batch).await?.decision) };
         let mut backoff = Backoff::new();
         loop {
             match self.reopening(send).await {

@@ -37,16 +37,26 @@ impl Replicas {
 
     /// Makes one attempt on the session's replica. If that does not answer, its sessions go
     /// elsewhere until it does.
-    pub async fn attempt<T, F>(&self, session_id: &str, attempt: impl FnOnce(Arc<Replica>) -> F) -> Result<T>
+    pub async fn attempt<T, F>(
+        &self,
+        session_id: &str,
+        attempt: impl FnOnce(Arc<Replica>) -> F,
+    ) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
         // Rendezvous hashing: every client makes the same choice, and only the sessions of a
         // replica that comes or goes are moved.
-        let best = self.0.iter().max_by_key(|replica| (replica.up.load(Relaxed), rank(&replica.url, session_id)));
+        let best = self
+            .0
+            .iter()
+            .max_by_key(|replica| (replica.up.load(Relaxed), rank(&replica.url, session_id)));
         let replica = best.unwrap_or(&self.0[0]);
         let outcome = attempt(replica.clone()).await;
-        if self.0.len() > 1 && outcome.as_ref().is_err_and(|error| error.is_passing()) && replica.up.swap(false, Relaxed) {
+        if self.0.len() > 1
+            && outcome.as_ref().is_err_and(|error| error.is_passing())
+            && replica.up.swap(false, Relaxed)
+        {
             tokio::spawn(probe(Arc::downgrade(replica)));
         }
         outcome
@@ -59,7 +69,8 @@ async fn probe(replica: Weak<Replica>) {
         sleep(backoff.next_pause()).await;
         // A refusal of this empty request shows that the replica is there.
         let mut rpc = replica.rpc.clone();
-        let answer = retry::once(PROBE_PATIENCE, rpc.get_decision(v1::GetDecisionRequest::default())).await;
+        let answer =
+            retry::once(PROBE_PATIENCE, rpc.get_decision(v1::GetDecisionRequest::default())).await;
         if !answer.is_err_and(|error| error.is_passing()) {
             return replica.up.store(true, Relaxed);
         }

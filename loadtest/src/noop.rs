@@ -82,11 +82,14 @@ impl SessionService for Noop {
         empty()
     }
 
-    async fn create_browser_token(&self, _: Request<CreateBrowserTokenRequest>) -> Reply<CreateBrowserTokenResponse> {
-empty()
-}
+    async fn create_browser_token(
+        &self,
+        _: Request<CreateBrowserTokenRequest>,
+    ) -> Reply<CreateBrowserTokenResponse> {
+        empty()
+    }
 
-async fn terminate_session(
+    async fn terminate_session(
         &self,
         _: Request<TerminateSessionRequest>,
     ) -> Reply<TerminateSessionResponse> {

@@ -50,16 +50,30 @@ fn print(entries: &[v1::AuditEntry], output: Output) -> anyhow::Result<()> {
     if output.json {
         return entries.iter().map(stillme_service::json::audit_entry).try_for_each(output::line);
     }
-    let mut table = Table::new("Audit log", ["time", "action", "by", "user", "session", "score", "reasons", "detail"]);
+    let mut table = Table::new(
+        "Audit log",
+        ["time", "action", "by", "user", "session", "score", "reasons", "detail"],
+    );
     for entry in entries {
-        let (time, score, reasons) = (timestamp(entry.time_ms), two_places(entry.score), entry.reasons.join(", "));
-        table.row([&time, &entry.action, &entry.actor, &entry.user_id, &entry.session_id, &score, &reasons, &entry.detail]);
+        let (time, score, reasons) =
+            (timestamp(entry.time_ms), two_places(entry.score), entry.reasons.join(", "));
+        table.row([
+            &time,
+            &entry.action,
+            &entry.actor,
+            &entry.user_id,
+            &entry.session_id,
+            &score,
+            &reasons,
+            &entry.detail,
+        ]);
     }
     output::line(table)
 }
 
 fn time_ms(text: &str) -> Result<i64, String> {
-    let by_age = humantime::parse_duration(text).ok().and_then(|age| SystemTime::now().checked_sub(age));
+    let by_age =
+        humantime::parse_duration(text).ok().and_then(|age| SystemTime::now().checked_sub(age));
     let time = by_age.or_else(|| humantime::parse_rfc3339_weak(text).ok());
     let time = time.ok_or("not an age such as 2h, nor a time such as 2027-01-31T09:00:00Z")?;
     // On the wire, 0 is no bound.

@@ -45,10 +45,15 @@ struct OwnStore {
 
 impl Backup {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (path, cannot_write) = (std::path::absolute(&self.file)?, || format!("cannot write {}", self.file.display()));
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path)).with_context(cannot_write)?;
+        let (path, cannot_write) =
+            (std::path::absolute(&self.file)?, || format!("cannot write {}", self.file.display()));
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))
+            .with_context(cannot_write)?;
         let fetch = async |connection| {
-            let mut pieces = AdminServiceClient::new(connection).backup(v1::BackupRequest {}).await?.into_inner();
+            let mut pieces = AdminServiceClient::new(connection)
+                .backup(v1::BackupRequest {})
+                .await?
+                .into_inner();
             while let Some(next) = pieces.message().await? {
                 file.write_all(&next.piece).with_context(cannot_write)?;
             }
@@ -64,7 +69,8 @@ impl Backup {
 impl Restore {
     pub async fn run(self) -> anyhow::Result<()> {
         let config = self.store.config()?;
-        let rows = Vault::restore(&config.location(), &config.master_key_path(), &self.file).await?;
+        let rows =
+            Vault::restore(&config.location(), &config.master_key_path(), &self.file).await?;
         output::line(format_args!("restored {rows} records"))
     }
 }
@@ -74,7 +80,10 @@ impl RotateMasterKey {
         let config = self.store.config()?;
         check_exists(&config)?;
         let (old, new) = (config.master_key_path(), self.new_key_file);
-        ensure!(std::path::absolute(&old)? != std::path::absolute(&new)?, "the new key needs a file of its own");
+        ensure!(
+            std::path::absolute(&old)? != std::path::absolute(&new)?,
+            "the new key needs a file of its own"
+        );
         open_vault(&config).await?.rotate_master_key(&new).await?;
         output::line(format_args!(
             "set master_key_file to {} before the next start; {} now only opens earlier backups",

@@ -1,10 +1,12 @@
 //! `stillme demo`: a takeover among simulated people, on the real server and through the SDK.
 
-use crate::output::{self, Output, two_places};
 use crate::enroll::enrol;
+use crate::output::{self, Output, two_places};
 use anyhow::{Context, bail, ensure};
 use std::{io::IsTerminal, net::Ipv4Addr, time::Duration};
-use stillme_client::{Authentication, ChallengeOutcome, Client, ConnectOptions, Decision, Directive};
+use stillme_client::{
+    Authentication, ChallengeOutcome, Client, ConnectOptions, Decision, Directive,
+};
 use stillme_client::{PointerEvent, Session, SessionOptions, Settings};
 use stillme_proto::v1;
 use stillme_recordings::simulate::Person;
@@ -30,10 +32,16 @@ pub struct Options {
 impl Options {
     pub async fn run(self, output: Output) -> anyhow::Result<()> {
         let (dir, anywhere) = (tempfile::tempdir()?, (Ipv4Addr::LOCALHOST, 0).into());
-        let config = Config { data_dir: dir.path().into(), listen: anywhere, http_listen: Some(anywhere), ..Config::default() };
+        let config = Config {
+            data_dir: dir.path().into(),
+            listen: anywhere,
+            http_listen: Some(anywhere),
+            ..Config::default()
+        };
         let server = Server::start(config, Lifetime::Demo).await?;
         let options = ConnectOptions::new(&server.url, &server.admin_key);
-        let watched = std::io::stdin().is_terminal() && std::io::stdout().is_terminal() && !output.json;
+        let watched =
+            std::io::stdin().is_terminal() && std::io::stdout().is_terminal() && !output.json;
         let show = async {
             Demo { output, events: 0 }.show(&options).await?;
             if self.serve.unwrap_or(watched) { let_try(&server, &options).await } else { Ok(()) }
@@ -51,9 +59,13 @@ impl Options {
 async fn let_try(server: &Server, options: &ConnectOptions) -> anyhow::Result<()> {
     let client = Client::connect_with(options, Settings::default()).await?;
     let visitor = SessionOptions { session_id: "try-it".into(), ..SessionOptions::new("visitor") };
-    let _session = client.open(SessionOptions { authentication: Authentication::Strong, simulated: true, ..visitor }).await?;
+    let _session = client
+        .open(SessionOptions { authentication: Authentication::Strong, simulated: true, ..visitor })
+        .await?;
     let (url, key) = (server.http_url.as_deref().unwrap_or_default(), &server.admin_key);
-    output::line(format_args!("\nTry it with your own mouse, and press Ctrl-C when you are done:\n{url}/try-it#{key}"))?;
+    output::line(format_args!(
+        "\nTry it with your own mouse, and press Ctrl-C when you are done:\n{url}/try-it#{key}"
+    ))?;
     std::future::pending().await
 }
 

@@ -40,15 +40,20 @@ impl Groups {
             Self::Discover(show) => (show, true),
             Self::List(show) => (show, false),
             Self::Assign { user, group } => {
-                let request = v1::AssignGroupRequest { user_id: user.name, group: group.unwrap_or_default() };
-                let assign = async |connection| Ok(Client::new(connection).assign_group(request).await.map(drop)?);
+                let request =
+                    v1::AssignGroupRequest { user_id: user.name, group: group.unwrap_or_default() };
+                let assign = async |connection| {
+                    Ok(Client::new(connection).assign_group(request).await.map(drop)?)
+                };
                 return user.place.with(Store::MustExist, assign).await;
             }
         };
         let fetch = async |connection| {
             let mut client = Client::new(connection);
             Ok(match discover {
-                true => client.discover_groups(v1::DiscoverGroupsRequest {}).await?.into_inner().groups,
+                true => {
+                    client.discover_groups(v1::DiscoverGroupsRequest {}).await?.into_inner().groups
+                }
                 false => client.list_groups(v1::ListGroupsRequest {}).await?.into_inner().groups,
             })
         };
@@ -56,9 +61,19 @@ impl Groups {
         let groups = groups.context("there are no groups yet; run `stillme groups discover`")?;
         if let Some(path) = &show.plot {
             let contrasts = groups.groups.iter().take(1).flat_map(|group| &group.contrasts);
-            let features: Vec<String> = contrasts.map(|contrast| contrast.feature.clone()).collect();
-            let effects = |group: &v1::Group| (group.name.clone(), group.contrasts.iter().map(|contrast| contrast.effect).collect());
-            stillme_eval::groups::plot(&features, &groups.groups.iter().map(effects).collect::<Vec<_>>()).save(path)?;
+            let features: Vec<String> =
+                contrasts.map(|contrast| contrast.feature.clone()).collect();
+            let effects = |group: &v1::Group| {
+                (
+                    group.name.clone(),
+                    group.contrasts.iter().map(|contrast| contrast.effect).collect(),
+                )
+            };
+            stillme_eval::groups::plot(
+                &features,
+                &groups.groups.iter().map(effects).collect::<Vec<_>>(),
+            )
+            .save(path)?;
         }
         output.report(&report(&groups))
     }
@@ -72,7 +87,13 @@ fn report(all: &v1::Groups) -> Report {
     );
     let mut table = Table::new(title, ["group", "members", "AUC", "it", "its members"]);
     for group in &all.groups {
-        table.row([&group.name, &group.members.to_string(), &two_places(group.auc), &group.verdict, &group.description]);
+        table.row([
+            &group.name,
+            &group.members.to_string(),
+            &two_places(group.auc),
+            &group.verdict,
+            &group.description,
+        ]);
     }
     let contrast = |c: &v1::Contrast| json!({ "feature": c.feature, "own": c.own, "others": c.others, "effect": c.effect });
     let group = |group: &v1::Group| {

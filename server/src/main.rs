@@ -34,7 +34,7 @@ struct Cli {
 enum Command {
     /// Watch a simulated takeover being caught, on a temporary server
     Demo(demo::Options),
-/// Run the server
+    /// Run the server
     Serve(serve::Serve),
     /// Enrol users from DIR/<user>/<recording>
     Enroll(enroll::Enroll),

@@ -1,7 +1,7 @@
 //! Prints results for people or for scripts.
 
-use std::{fmt::Display, io::Write};
 use std::time::{Duration, UNIX_EPOCH};
+use std::{fmt::Display, io::Write};
 use stillme_eval::Report;
 
 #[derive(Clone, Copy)]

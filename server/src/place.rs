@@ -51,7 +51,8 @@ impl Place {
     ) -> anyhow::Result<T> {
         if let (Some(url), Some(key_file)) = (&self.server, &self.api_key_file) {
             let mut options = self.options(url, &read(key_file)?);
-options.identity_pem = self.identity_file.as_deref().map(read).transpose()?.map(String::into_bytes);
+            options.identity_pem =
+                self.identity_file.as_deref().map(read).transpose()?.map(String::into_bytes);
             options.ca_pem = self.ca_file.as_deref().map(read).transpose()?.map(String::into_bytes);
             options.danger_allow_plaintext = self.danger_allow_plaintext;
             return work(options.connect().await?).await;
@@ -61,7 +62,9 @@ options.identity_pem = self.identity_file.as_deref().map(read).transpose()?.map(
             check_exists(&config)?;
         }
         let server = Server::start(config, Lifetime::Command).await?;
-        let outcome = async { work(self.options(&server.url, &server.admin_key).connect().await?).await }.await;
+        let outcome =
+            async { work(self.options(&server.url, &server.admin_key).connect().await?).await }
+                .await;
         server.drain().await;
         outcome
     }
@@ -89,7 +92,11 @@ pub fn own_config(file: Option<&Path>, data_dir: Option<&Path>) -> anyhow::Resul
 /// A misspelt directory must not pass for an empty store.
 pub fn check_exists(config: &Config) -> anyhow::Result<()> {
     let dir = &config.data_dir;
-    ensure!(config.store != "sled" || dir.is_dir(), "the data directory {} does not exist", dir.display());
+    ensure!(
+        config.store != "sled" || dir.is_dir(),
+        "the data directory {} does not exist",
+        dir.display()
+    );
     Ok(())
 }
 

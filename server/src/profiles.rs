@@ -1,12 +1,12 @@
 //! `stillme profiles` and `stillme erase`.
 
 use crate::output::{self, Output, two_places};
-use stillme_service::json::word;
 use crate::place::{Place, Store};
 use serde_json::json;
 use stillme_client::Connection;
 use stillme_eval::{Report, Table};
 use stillme_proto::v1::{self, ProfileStatus, profile_service_client::ProfileServiceClient};
+use stillme_service::json::word;
 
 type Client = ProfileServiceClient<Connection>;
 
@@ -34,7 +34,7 @@ pub enum Profiles {
 pub struct User {
     #[command(flatten)]
     pub place: Place,
-/// The account
+    /// The account
     #[arg(long = "user", value_name = "NAME")]
     pub name: String,
 }
@@ -172,7 +172,10 @@ pub fn report(statuses: &[ProfileStatus]) -> Report {
             table.row(user.iter().chain(&cells));
         }
     }
-    Report { json: statuses.iter().map(stillme_service::json::status).collect(), tables: vec![table] }
+    Report {
+        json: statuses.iter().map(stillme_service::json::status).collect(),
+        tables: vec![table],
+    }
 }
 
 fn summary(source: &v1::SourceStatus) -> &str {
@@ -182,4 +185,3 @@ fn summary(source: &v1::SourceStatus) -> &str {
         problem => problem,
     }
 }
-

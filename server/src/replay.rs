@@ -2,7 +2,6 @@
 
 use crate::enroll::pieces_of;
 use crate::output::{self, Output, two_places};
-use stillme_service::json::word;
 use crate::place::{Place, Store};
 use anyhow::{Context, ensure};
 use futures_util::StreamExt;
@@ -12,6 +11,7 @@ use stillme_client::Connection;
 use stillme_eval::plot::{Plot, TracePoint, trace};
 use stillme_eval::{Table, progress_bar};
 use stillme_proto::v1::{self, session_service_client::SessionServiceClient};
+use stillme_service::json::word;
 
 /// Files being read and judged at one time.
 const FILES_IN_FLIGHT: usize = 4;

@@ -31,11 +31,19 @@ impl Calls {
     }
 
     pub async fn terminate(&self, session_id: &str) -> Result<(), Status> {
-        self.sessions().terminate_session(v1::TerminateSessionRequest { session_id: session_id.into() }).await.map(drop)
+        self.sessions()
+            .terminate_session(v1::TerminateSessionRequest { session_id: session_id.into() })
+            .await
+            .map(drop)
     }
 
     pub async fn erase(&self, user_id: &str) -> Result<bool, Status> {
-        Ok(self.profiles().erase_user(v1::EraseUserRequest { user_id: user_id.into() }).await?.into_inner().existed)
+        Ok(self
+            .profiles()
+            .erase_user(v1::EraseUserRequest { user_id: user_id.into() })
+            .await?
+            .into_inner()
+            .existed)
     }
 
     /// Enrols the simulated people with seeds below `count`, with the default model.
@@ -127,7 +135,7 @@ impl Calls {
             challenge_id: decision.challenge.clone().unwrap().id,
             outcome: outcome.into(),
             authentication: how.into(),
-id_token: String::new(),
+            id_token: String::new(),
         };
         Ok(self.sessions().report_challenge(request).await?.into_inner().decision.unwrap())
     }

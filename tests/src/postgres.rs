@@ -13,8 +13,11 @@ pub(crate) fn suite_store() -> String {
     static MADE: AtomicU32 = AtomicU32::new(0);
     let Ok(server) = std::env::var("TEST_POSTGRES_URL") else { return "sled".into() };
     let name = format!("stillme_{}_{}", std::process::id(), MADE.fetch_add(1, Relaxed));
-    let (drop, create) = (format!("DROP DATABASE IF EXISTS {name}"), format!("CREATE DATABASE {name}"));
-    succeed(Command::new("psql").arg(format!("{server}/postgres")).args(["-c", &drop, "-c", &create]));
+    let (drop, create) =
+        (format!("DROP DATABASE IF EXISTS {name}"), format!("CREATE DATABASE {name}"));
+    succeed(
+        Command::new("psql").arg(format!("{server}/postgres")).args(["-c", &drop, "-c", &create]),
+    );
     format!("{server}/{name}")
 }
 
@@ -30,7 +33,8 @@ impl Cluster {
         let dir = tempfile::tempdir().unwrap();
         std::fs::set_permissions(&dir, PermissionsExt::from_mode(0o777)).unwrap();
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let cluster = Self { url: format!("postgres://postgres@127.0.0.1:{port}/postgres"), port, dir };
+        let cluster =
+            Self { url: format!("postgres://postgres@127.0.0.1:{port}/postgres"), port, dir };
         succeed(cluster.tool("initdb").args(["--no-sync", "--auth=trust", "--username=postgres"]));
         cluster.resume();
         cluster
@@ -48,7 +52,8 @@ impl Cluster {
 
     /// PostgreSQL refuses to run as root.
     fn tool(&self, name: &str) -> Command {
-        let program = Path::new(succeed(Command::new("pg_config").arg("--bindir")).trim()).join(name);
+        let program =
+            Path::new(succeed(Command::new("pg_config").arg("--bindir")).trim()).join(name);
         let mut command = Command::new(&program);
         if rustix::process::geteuid().is_root() {
             command = Command::new("runuser");

@@ -17,8 +17,10 @@ use tempfile::TempDir;
 static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let build = CargoBuild::new().arg("--workspace").bin("stillme").current_release();
     // Cargo sets these for the test, and ring's build script would run again on seeing them.
-    let ours = |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    let build = std::env::vars().map(|(name, _)| name).filter(ours).fold(build, CargoBuild::env_remove);
+    let ours =
+        |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    let build =
+        std::env::vars().map(|(name, _)| name).filter(ours).fold(build, CargoBuild::env_remove);
     build.run().unwrap().path().to_owned()
 });
 
@@ -28,7 +30,7 @@ pub fn stillme() -> Command {
 }
 
 fn shielded(mut command: Command) -> Command {
-for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("STILLME_")) {
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("STILLME_")) {
         command.env_remove(name);
     }
     command
@@ -52,7 +54,7 @@ pub struct Server {
     pub url: String,
     pub key: String,
     pub http_address: String,
-child: Child,
+    child: Child,
     dir: TempDir,
 }
 
@@ -96,7 +98,13 @@ impl Server {
 
     /// A new key with these scopes, such as `ingest,decide`.
     pub fn create_key(&self, scopes: &str, tenant: &str) -> String {
-        succeed(&mut self.command(&["keys", "create", "--name", "test", "--scope", scopes, "--tenant", tenant])).trim().into()
+        succeed(
+            &mut self.command(&[
+                "keys", "create", "--name", "test", "--scope", scopes, "--tenant", tenant,
+            ]),
+        )
+        .trim()
+        .into()
     }
 
     pub fn pid(&self) -> Pid {
@@ -106,8 +114,10 @@ impl Server {
     /// One HTTP request, such as `GET /healthz`. Returns the status and the whole answer.
     pub fn http(&self, request: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
         let mut stream = TcpStream::connect(&self.http_address).unwrap();
-        let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        let request = format!("{request} HTTP/1.0\r\n{headers}content-length: {}\r\n\r\n{body}", body.len());
+        let headers: String =
+            headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let request =
+            format!("{request} HTTP/1.0\r\n{headers}content-length: {}\r\n\r\n{body}", body.len());
         stream.write_all(request.as_bytes()).unwrap();
         let mut answer = String::new();
         stream.read_to_string(&mut answer).unwrap();

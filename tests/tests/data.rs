@@ -10,7 +10,8 @@ use stillme_tests::{Server, eventually, pointer, run, stillme, succeed, user};
 use tonic::Code;
 
 fn field(lines: &str, name: &str) -> Vec<String> {
-    let value = |line| serde_json::from_str::<Value>(line).unwrap()[name].as_str().unwrap().to_owned();
+    let value =
+        |line| serde_json::from_str::<Value>(line).unwrap()[name].as_str().unwrap().to_owned();
     lines.lines().map(value).collect()
 }
 
@@ -19,12 +20,17 @@ async fn with_history(server: Server) -> Server {
     let calls = server.connect().await;
     calls.enrol_people(3).await;
     let challenged = calls.open("s", &user(0)).await.lose_to_a_stranger().await;
-    calls.report("s", &challenged, ChallengeOutcome::Failed, Authentication::Unspecified).await.unwrap();
+    calls
+        .report("s", &challenged, ChallengeOutcome::Failed, Authentication::Unspecified)
+        .await
+        .unwrap();
     server
 }
 
 fn files(dir: &Path) -> Vec<PathBuf> {
-    let Ok(entries) = fs::read_dir(dir) else { return Vec::from_iter(dir.exists().then(|| dir.into())) };
+    let Ok(entries) = fs::read_dir(dir) else {
+        return Vec::from_iter(dir.exists().then(|| dir.into()));
+    };
     entries.flat_map(|entry| files(&entry.unwrap().path())).collect()
 }
 
@@ -35,19 +41,34 @@ fn list(dir: &Path) -> (bool, String, String) {
 #[tokio::test]
 async fn the_audit_log_and_an_export_hold_a_users_history_until_they_are_erased() {
     let server = with_history(Server::start("")).await;
-    let audit = |filter: &[&str]| field(&succeed(server.command(&["audit", "--json"]).args(filter)), "action");
-    assert_eq!(audit(&["--user", "user-0", "--since", "1h"]), ["enroll", "challenge", "failed", "terminate"]);
+    let audit = |filter: &[&str]| {
+        field(&succeed(server.command(&["audit", "--json"]).args(filter)), "action")
+    };
+    assert_eq!(
+        audit(&["--user", "user-0", "--since", "1h"]),
+        ["enroll", "challenge", "failed", "terminate"]
+    );
     assert_eq!(audit(&["--until", "1h"]), [""; 0]);
-    let request = |page_token| v1::QueryAuditRequest { page_size: 4, page_token, ..Default::default() };
+    let request =
+        |page_token| v1::QueryAuditRequest { page_size: 4, page_token, ..Default::default() };
     let mut admin = server.connect().await.admin();
     let first = admin.query_audit(request(String::new())).await.unwrap().into_inner();
     let second = admin.query_audit(request(first.next_page_token)).await.unwrap().into_inner();
-    assert_eq!((first.entries.len(), second.entries.len(), second.next_page_token.as_str()), (4, 2, ""));
-    assert!(first.entries[3].reasons.contains(&"pointer_mismatch".into()) && first.entries[3].model_version > 0);
+    assert_eq!(
+        (first.entries.len(), second.entries.len(), second.next_page_token.as_str()),
+        (4, 2, "")
+    );
+    assert!(
+        first.entries[3].reasons.contains(&"pointer_mismatch".into())
+            && first.entries[3].model_version > 0
+    );
 
     let kinds = field(&succeed(&mut server.command(&["export", "--user", "user-0"])), "kind");
     let count = |kind| kinds.iter().filter(|line| *line == kind).count();
-    assert_eq!(["profile", "sample", "replay_memory", "hold", "audit"].map(count), [1, 60, 1, 1, 5]);
+    assert_eq!(
+        ["profile", "sample", "replay_memory", "hold", "audit"].map(count),
+        [1, 60, 1, 1, 5]
+    );
     succeed(&mut server.command(&["erase", "--user", "user-0"]));
     assert_eq!(audit(&[]), ["enroll", "enroll", "erase"]);
 }
@@ -68,7 +89,11 @@ async fn a_live_backup_restores_into_sled_and_a_damaged_one_restores_nothing() {
     assert!(restore(&backup).2.contains("not empty"));
     fs::remove_file(data.join("keys")).unwrap();
     let whole = fs::read(&backup).unwrap();
-    for damaged in [whole[..whole.len() - 45].to_vec(), [&whole[..500], b"x", &whole[500..]].concat(), b"hello".into()] {
+    for damaged in [
+        whole[..whole.len() - 45].to_vec(),
+        [&whole[..500], b"x", &whole[500..]].concat(),
+        b"hello".into(),
+    ] {
         fs::write(dir.path().join("damaged"), damaged).unwrap();
         assert!(restore(&dir.path().join("damaged")).2.contains("nothing was restored"));
     }
@@ -80,7 +105,10 @@ async fn a_live_backup_restores_into_sled_and_a_damaged_one_restores_nothing() {
     assert_eq!(calls.open("next", &user(0)).await.first.reasons, ["earlier_challenge"]);
     calls.profiles().retrain_profile(v1::RetrainProfileRequest { user_id: user(1) }).await.unwrap();
     calls.open("t", &user(1)).await.lose_to_a_stranger().await;
-    assert_eq!(restored.connect_with(&other_key).await.decision("s").await.unwrap_err().code(), Code::NotFound);
+    assert_eq!(
+        restored.connect_with(&other_key).await.decision("s").await.unwrap_err().code(),
+        Code::NotFound
+    );
 }
 
 #[tokio::test]
@@ -89,7 +117,9 @@ async fn a_wrong_key_or_a_newer_format_is_named_and_a_rotated_key_works() {
     server.kill();
     let data = server.data_dir();
     let (master, keys) = (data.join("master.key"), fs::read(data.join("keys")).unwrap());
-    succeed(stillme().args(["rotate-master-key", "--data-dir"]).arg(&data).arg(data.join("new.key")));
+    succeed(
+        stillme().args(["rotate-master-key", "--data-dir"]).arg(&data).arg(data.join("new.key")),
+    );
     assert!(list(&data).2.contains("not the master key"));
     fs::remove_file(&master).unwrap();
     assert!(list(&data).2.contains("is missing") && !master.exists());
@@ -120,9 +150,17 @@ async fn a_damaged_user_is_never_allowed_and_harms_nobody_else() {
     server.restart();
 
     let calls = server.connect().await;
-    let refused = calls.open_with(v1::OpenSessionRequest { user_id: user(0), ..Default::default() }).await.err().unwrap();
+    let refused = calls
+        .open_with(v1::OpenSessionRequest { user_id: user(0), ..Default::default() })
+        .await
+        .err()
+        .unwrap();
     assert!(refused.code() == Code::DataLoss && refused.message().contains("damaged"));
-    let headers = [("x-stillme-key", server.key.trim()), ("x-stillme-session", "s"), ("x-stillme-user", "user-0")];
+    let headers = [
+        ("x-stillme-key", server.key.trim()),
+        ("x-stillme-session", "s"),
+        ("x-stillme-user", "user-0"),
+    ];
     assert_eq!(server.http("GET /v1/authorize", &headers, "").0, 503);
     calls.enrol(Default::default(), [(user(9), pointer(9, 0, 4000))]).await.unwrap();
     calls.open("t", &user(1)).await.lose_to_a_stranger().await;
@@ -137,15 +175,24 @@ async fn raw_events_are_kept_only_on_request_and_retention_erases_the_unseen() {
 
     let mut server = with_history(Server::on("sled", "danger_record_events = true")).await;
     let recordings = server.data_dir().join("recordings");
-    let recorded = async || Some(stillme_recordings::read(files(&recordings).first()?).ok()?).filter(|all| all.pointer.len() == 2000);
+    let recorded = async || {
+        Some(stillme_recordings::read(files(&recordings).first()?).ok()?)
+            .filter(|all| all.pointer.len() == 2000)
+    };
     assert_eq!(eventually("the events are recorded", recorded).await, pointer(100, 1, 2000));
 
     server.reload("retention.profiles = '1s'");
     tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
     server.restart();
     let audit = || field(&succeed(&mut server.command(&["audit", "--json"])), "actor");
-    eventually("all are erased", async || (audit().iter().filter(|actor| *actor == "retention").count() == 3).then_some(())).await;
-    assert_eq!([files(&server.data_dir().join("samples")), files(&recordings)].concat(), [] as [PathBuf; 0]);
+    eventually("all are erased", async || {
+        (audit().iter().filter(|actor| *actor == "retention").count() == 3).then_some(())
+    })
+    .await;
+    assert_eq!(
+        [files(&server.data_dir().join("samples")), files(&recordings)].concat(),
+        [] as [PathBuf; 0]
+    );
 }
 
 #[tokio::test]

@@ -48,7 +48,6 @@ async fn challenges_terminations_and_profiles_survive_a_kill() {
     calls.open("ended", &user(2)).await;
     calls.terminate("ended").await.unwrap();
 
-
     server.restart();
     let calls = server.connect().await;
     assert_eq!(calls.decision("open").await.unwrap().challenge, open.challenge);
@@ -111,8 +110,8 @@ async fn an_expired_or_cancelled_challenge_is_issued_again() {
 #[tokio::test]
 async fn silence_is_a_state_and_an_idle_session_expires() {
     let server = Server::on("sled", "policy.stale_after = '200ms'\nlimits.session_idle = '3s'");
-let calls = server.connect().await;
-calls.enrol_people(6).await;
+    let calls = server.connect().await;
+    calls.enrol_people(6).await;
     calls.open("s", &user(0)).await.play(&pointer(0, 1, 600)).await;
     let stale = eventually("the session is stale", async || {
         Some(calls.decision("s").await.unwrap()).filter(|now| now.state() == State::Stale)

@@ -54,19 +54,31 @@ async fn mutual_tls_checks_both_certificates() {
     let dir = tempfile::tempdir().unwrap();
     let issue = |name: &str| {
         let issued = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
-        let (path, both) = (dir.path().join(name), issued.cert.pem() + &issued.signing_key.serialize_pem());
+        let (path, both) =
+            (dir.path().join(name), issued.cert.pem() + &issued.signing_key.serialize_pem());
         std::fs::write(&path, &both).unwrap();
         (path, Some(both.into_bytes()))
     };
-    let ((own, ca_pem), (client_ca, known), (_, unknown)) = (issue("127.0.0.1"), issue("known"), issue("unknown"));
-    let server = Server::start(&format!("tls = {{ certificate = {own:?}, key = {own:?}, client_ca = {client_ca:?} }}"));
+    let ((own, ca_pem), (client_ca, known), (_, unknown)) =
+        (issue("127.0.0.1"), issue("known"), issue("unknown"));
+    let server = Server::start(&format!(
+        "tls = {{ certificate = {own:?}, key = {own:?}, client_ca = {client_ca:?} }}"
+    ));
     let admitted = async |ca_pem: &Option<Vec<u8>>, identity_pem| {
-        let options = ConnectOptions { ca_pem: ca_pem.clone(), identity_pem, ..ConnectOptions::new(&server.url, &server.key) };
+        let options = ConnectOptions {
+            ca_pem: ca_pem.clone(),
+            identity_pem,
+            ..ConnectOptions::new(&server.url, &server.key)
+        };
         let Ok(connection) = options.connect().await else { return false };
         Calls(connection).erase("nobody").await.is_ok()
     };
     assert!(server.url.starts_with("https://") && admitted(&ca_pem, known.clone()).await);
-    assert!(!admitted(&None, known).await && !admitted(&ca_pem, None).await && !admitted(&ca_pem, unknown).await);
+    assert!(
+        !admitted(&None, known).await
+            && !admitted(&ca_pem, None).await
+            && !admitted(&ca_pem, unknown).await
+    );
 }
 
 #[test]
@@ -110,7 +122,7 @@ fn a_bad_configuration_is_refused_with_the_place_of_each_fault() {
 
 #[tokio::test]
 async fn a_directory_in_use_is_named_and_left_alone() {
-let server = Server::on("sled", "");
+    let server = Server::on("sled", "");
     let (listed, _, errors) =
         run(stillme().args(["profiles", "list", "--data-dir"]).arg(server.data_dir()));
     assert!(!listed && errors.contains("in use by another stillme process"), "{errors}");

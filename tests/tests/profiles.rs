@@ -167,7 +167,7 @@ async fn erasing_a_user_leaves_nothing_of_them_and_the_others_whole() {
     calls.open("a-session-id", &user(0)).await.lose_to_a_stranger().await;
     for existed in [true, false] {
         assert_eq!(calls.erase(&user(0)).await.unwrap(), existed);
-}
+    }
 
     server.restart();
     let calls = server.connect().await;

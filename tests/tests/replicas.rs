@@ -8,11 +8,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use stillme_client::{Client, ConnectOptions, SessionOptions, Settings};
 use stillme_proto::v1::{self, Authentication, ChallengeOutcome, Directive, State};
-use stillme_tests::{Calls, Cluster, PATIENCE, Server, eventually, pointer, run, stillme, succeed, user};
+use stillme_tests::{
+    Calls, Cluster, PATIENCE, Server, eventually, pointer, run, stillme, succeed, user,
+};
 use tonic::Code;
 
 async fn sees(calls: &Calls, session: &str, directive: Directive) {
-    let seen = async || calls.decision(session).await.ok().filter(|decision| decision.directive() == directive);
+    let seen = async || {
+        calls.decision(session).await.ok().filter(|decision| decision.directive() == directive)
+    };
     eventually("the other replica agrees", seen).await;
 }
 
@@ -27,13 +31,19 @@ async fn any_replica_answers_for_any_session_and_follows_the_others() {
     assert_eq!(b.decision("s").await.unwrap().state(), State::Enrolling);
 
     b.enrol_people(4).await;
-    eventually("the profile arrives", async || (a.decision("s").await.unwrap().model_version > 0).then_some(())).await;
+    eventually("the profile arrives", async || {
+        (a.decision("s").await.unwrap().model_version > 0).then_some(())
+    })
+    .await;
     let challenged = session.lose_to_a_stranger().await;
     sees(&b, "s", Directive::Challenge).await;
     b.report("s", &challenged, ChallengeOutcome::Passed, Authentication::Strong).await.unwrap();
     sees(&a, "s", Directive::Allow).await;
     session.play(&pointer(100, 50, 3000)).await;
-    eventually("the new device is learned", async || (b.status(&user(0)).await.sources[0].devices == 2).then_some(())).await;
+    eventually("the new device is learned", async || {
+        (b.status(&user(0)).await.sources[0].devices == 2).then_some(())
+    })
+    .await;
 
     let with_key = second.connect_with(&first.create_key("decide", "default")).await;
     sees(&with_key, "s", Directive::Allow).await;
@@ -49,10 +59,16 @@ async fn a_termination_wins_a_race_with_a_pass() {
     let second = first.replica();
     let (a, b) = (first.connect().await, second.connect().await);
     for round in 0..40 {
-        let overdue = v1::OpenSessionRequest { user_id: user(round), exempt: true, authentication_time_ms: 1, ..Default::default() };
+        let overdue = v1::OpenSessionRequest {
+            user_id: user(round),
+            exempt: true,
+            authentication_time_ms: 1,
+            ..Default::default()
+        };
         let session = a.open_with(overdue).await.unwrap();
         b.decision(&session.id).await.unwrap();
-        let pass = a.report(&session.id, &session.first, ChallengeOutcome::Passed, Authentication::Strong);
+        let pass =
+            a.report(&session.id, &session.first, ChallengeOutcome::Passed, Authentication::Strong);
         tokio::join!(pass, b.terminate(&session.id)).1.unwrap();
         sees(&a, &session.id, Directive::Terminate).await;
         sees(&b, &session.id, Directive::Terminate).await;
@@ -68,21 +84,41 @@ async fn no_directive_is_lost_when_a_replica_is_killed_and_the_database_restarts
     let (second, mut doomed) = (first.replica(), first.replica());
     let (a, b) = (first.connect().await, second.connect().await);
     a.enrol_people(6).await;
-    let replicas = [&first, &second, &doomed].map(|server| ConnectOptions::new(&server.url, &server.key));
-    let client = Client::connect_to_replicas(&replicas, Settings { timeout: PATIENCE, ..Settings::default() }).await.unwrap();
+    let replicas =
+        [&first, &second, &doomed].map(|server| ConnectOptions::new(&server.url, &server.key));
+    let client = Client::connect_to_replicas(
+        &replicas,
+        Settings { timeout: PATIENCE, ..Settings::default() },
+    )
+    .await
+    .unwrap();
     let mut watch = client.watch_directives(None).await.unwrap();
     let mut bystander = a.open("bystander", &user(0)).await;
 
     // Every other session is taken over, each at its own moment.
     let (over, mut load) = (Arc::new(AtomicBool::new(false)), tokio::task::JoinSet::new());
     for index in 0..SESSIONS {
-        let options = SessionOptions { session_id: index.to_string(), simulated: true, ..SessionOptions::new(user(index % 6)) };
-        let session = client.open(SessionOptions { authentication: Authentication::Strong, ..options }).await.unwrap();
+        let options = SessionOptions {
+            session_id: index.to_string(),
+            simulated: true,
+            ..SessionOptions::new(user(index % 6))
+        };
+        let session = client
+            .open(SessionOptions { authentication: Authentication::Strong, ..options })
+            .await
+            .unwrap();
         let over = over.clone();
         load.spawn(async move {
             let stolen_at = if index % 2 == 0 { index } else { u64::MAX };
             for step in (1..2000).take_while(|step| *step < SESSIONS + 20 || !over.load(Relaxed)) {
-                session.push(pointer(if step > stolen_at { 100 } else { index % 6 }, index << 16 | step, 100).events());
+                session.push(
+                    pointer(
+                        if step > stolen_at { 100 } else { index % 6 },
+                        index << 16 | step,
+                        100,
+                    )
+                    .events(),
+                );
                 session.flush().await.unwrap();
                 tokio::time::sleep(Duration::from_millis(60)).await;
             }
@@ -95,7 +131,10 @@ async fn no_directive_is_lost_when_a_replica_is_killed_and_the_database_restarts
     tokio::time::sleep(Duration::from_secs(1)).await;
 
     tokio::task::block_in_place(|| cluster.stop());
-    eventually("health says so", async || first.http("GET /healthz", &[], "").1.contains("degraded").then_some(())).await;
+    eventually("health says so", async || {
+        first.http("GET /healthz", &[], "").1.contains("degraded").then_some(())
+    })
+    .await;
     assert!(bystander.play(&pointer(0, 1, 500)).await.score.is_some(), "scoring goes on");
     assert_eq!(a.erase("somebody").await.unwrap_err().code(), Code::Unavailable);
     tokio::task::block_in_place(|| cluster.resume());
@@ -108,14 +147,21 @@ async fn no_directive_is_lost_when_a_replica_is_killed_and_the_database_restarts
 
     over.store(true, Relaxed);
     let mut unheard = HashSet::new();
-    for (index, directive, dropped) in load.join_all().await.into_iter().filter(|(index, ..)| index % 2 == 0) {
-        assert!(matches!(directive, stillme_client::Directive::Challenge(_)) && dropped == 0, "session {index}");
+    for (index, directive, dropped) in
+        load.join_all().await.into_iter().filter(|(index, ..)| index % 2 == 0)
+    {
+        assert!(
+            matches!(directive, stillme_client::Directive::Challenge(_)) && dropped == 0,
+            "session {index}"
+        );
         sees(&a, &index.to_string(), Directive::Challenge).await;
         sees(&b, &index.to_string(), Directive::Challenge).await;
         unheard.insert(index.to_string());
     }
     while !unheard.is_empty() {
-        unheard.remove(&tokio::time::timeout(PATIENCE, watch.next()).await.unwrap().unwrap().session_id);
+        unheard.remove(
+            &tokio::time::timeout(PATIENCE, watch.next()).await.unwrap().unwrap().session_id,
+        );
     }
 }
 
@@ -127,7 +173,13 @@ async fn a_backup_moves_a_deployment_from_sled_to_postgresql() {
     let challenged = old.connect().await.open("s", &user(0)).await.lose_to_a_stranger().await;
     let (backup, master_key) = (old.data_dir().join("backup"), old.data_dir().join("master.key"));
     succeed(old.command(&["backup"]).arg(&backup));
-    let restore = || run(stillme().env("STILLME_STORE", &cluster.url).args(["restore", "--data-dir"]).arg(old.data_dir()).arg(&backup));
+    let restore = || {
+        run(stillme()
+            .env("STILLME_STORE", &cluster.url)
+            .args(["restore", "--data-dir"])
+            .arg(old.data_dir())
+            .arg(&backup))
+    };
     assert!(restore().0 && restore().2.contains("not empty"));
 
     let new = Server::on(&cluster.url, &format!("master_key_file = {master_key:?}"));

@@ -31,13 +31,19 @@ async fn enrol_and_erase(calls: &Calls, round: u32, promises: &mut Promises) -> 
     Ok(())
 }
 
-async fn challenge_and_terminate(calls: &Calls, round: u32, promises: &mut Promises) -> Result<(), Status> {
+async fn challenge_and_terminate(
+    calls: &Calls,
+    round: u32,
+    promises: &mut Promises,
+) -> Result<(), Status> {
     for count in 0u64.. {
         let (session_id, user_id) = (format!("{round}-{count}"), user(count % 4));
         let authentication = v1::Authentication::Strong.into();
-        let request = v1::OpenSessionRequest { session_id, user_id, authentication, ..Default::default() };
+        let request =
+            v1::OpenSessionRequest { session_id, user_id, authentication, ..Default::default() };
         let mut feed = calls.open_with(request).await?;
-        let decision = calls.submit(feed.batch(pointer(100, count, 1000).events())).await?.decision.unwrap();
+        let decision =
+            calls.submit(feed.batch(pointer(100, count, 1000).events())).await?.decision.unwrap();
         if count % 2 == 0 {
             calls.terminate(&feed.id).await?;
             promises.terminated.push(feed.id);
@@ -67,16 +73,22 @@ async fn check(calls: &Calls, promises: &Promises) {
 #[tokio::test]
 async fn what_was_acknowledged_survives_kills_at_random_moments() {
     let kills = std::env::var("KILLS").map_or(5, |kills| kills.parse().unwrap());
-    let (mut server, mut rng) = (Server::start("policy.challenge_ttl = '1day'"), StdRng::seed_from_u64(1));
+    let (mut server, mut rng) =
+        (Server::start("policy.challenge_ttl = '1day'"), StdRng::seed_from_u64(1));
     server.connect().await.enrol_people(4).await;
     let mut all = Vec::new();
     for round in 0..kills {
-        let (calls, [mut profiles, mut sessions]) = (server.connect().await, <[Promises; 2]>::default());
+        let (calls, [mut profiles, mut sessions]) =
+            (server.connect().await, <[Promises; 2]>::default());
         let kill = async {
             tokio::time::sleep(Duration::from_millis(rng.random_range(20..600))).await;
             server.kill();
         };
-        let ended = tokio::join!(enrol_and_erase(&calls, round, &mut profiles), challenge_and_terminate(&calls, round, &mut sessions), kill);
+        let ended = tokio::join!(
+            enrol_and_erase(&calls, round, &mut profiles),
+            challenge_and_terminate(&calls, round, &mut sessions),
+            kill
+        );
         assert!(ended.0.is_err() && ended.1.is_err());
         server.restart();
         for promises in [profiles, sessions] {
@@ -87,10 +99,17 @@ async fn what_was_acknowledged_survives_kills_at_random_moments() {
     let (calls, mut totals) = (server.connect().await, [0; 4]);
     for promises in &all {
         check(&calls, promises).await;
-        let counts = [promises.enrolled.len(), promises.erased.len(), promises.challenged.len(), promises.terminated.len()];
+        let counts = [
+            promises.enrolled.len(),
+            promises.erased.len(),
+            promises.challenged.len(),
+            promises.terminated.len(),
+        ];
         totals = std::array::from_fn(|kind| totals[kind] + counts[kind]);
     }
-    println!("{kills} kills; enrolments, erasures, challenges and terminations that held: {totals:?}");
+    println!(
+        "{kills} kills; enrolments, erasures, challenges and terminations that held: {totals:?}"
+    );
     assert!(totals.iter().sum::<usize>() > 0);
 }
 
@@ -104,7 +123,8 @@ mod linux {
     use tonic::Code;
 
     fn limit(server: &Server, resource: Resource, bytes: u64) {
-        prlimit(Some(server.pid()), resource, Rlimit { current: Some(bytes), maximum: None }).unwrap();
+        prlimit(Some(server.pid()), resource, Rlimit { current: Some(bytes), maximum: None })
+            .unwrap();
     }
 
     /// Open descriptors, and resident mebibytes.
@@ -112,7 +132,10 @@ mod linux {
         let process = format!("/proc/{}", server.pid().as_raw_nonzero());
         let status = std::fs::read_to_string(format!("{process}/status")).unwrap();
         let resident = status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap();
-        (std::fs::read_dir(format!("{process}/fd")).unwrap().count(), resident.parse::<u64>().unwrap() >> 10)
+        (
+            std::fs::read_dir(format!("{process}/fd")).unwrap().count(),
+            resident.parse::<u64>().unwrap() >> 10,
+        )
     }
 
     #[tokio::test]
@@ -125,11 +148,18 @@ mod linux {
         calls.open("during", &user(2)).await;
 
         limit(&server, Resource::Fsize, 1);
-        let refused = calls.enrol(Default::default(), [(user(1), pointer(100, 0, 4000))]).await.unwrap_err();
-        assert!(refused.code() == Code::Unavailable && refused.message().contains("too large"), "{refused:?}");
+        let refused =
+            calls.enrol(Default::default(), [(user(1), pointer(100, 0, 4000))]).await.unwrap_err();
+        assert!(
+            refused.code() == Code::Unavailable && refused.message().contains("too large"),
+            "{refused:?}"
+        );
         assert_eq!(calls.terminate("during").await.unwrap_err().code(), Code::Unavailable);
         assert!(owner.play(&pointer(1, 1, 1000)).await.score.is_some());
-        eventually("health says so", async || server.http("GET /healthz", &[], "").1.contains("degraded").then_some(())).await;
+        eventually("health says so", async || {
+            server.http("GET /healthz", &[], "").1.contains("degraded").then_some(())
+        })
+        .await;
 
         server.restart();
         let calls = server.connect().await;
@@ -149,11 +179,17 @@ mod linux {
 
         for round in 1..=3 {
             let unruly = server.connect().await;
-            let unknown = v1::EventBatch { session_id: "x".repeat(200), sequence: 1, ..Default::default() };
-            let flood = std::iter::repeat_n(v1::StreamEventsRequest { batch: Some(unknown) }, 1_000_000);
-            let never_read = unruly.sessions().stream_events(tokio_stream::iter(flood)).await.unwrap();
+            let unknown =
+                v1::EventBatch { session_id: "x".repeat(200), sequence: 1, ..Default::default() };
+            let flood =
+                std::iter::repeat_n(v1::StreamEventsRequest { batch: Some(unknown) }, 1_000_000);
+            let never_read =
+                unruly.sessions().stream_events(tokio_stream::iter(flood)).await.unwrap();
             let huge = v1::EventBatch { session_id: "x".repeat(3 << 20), ..Default::default() };
-            assert_eq!(server.connect().await.submit(huge).await.unwrap_err().code(), Code::OutOfRange);
+            assert_eq!(
+                server.connect().await.submit(huge).await.unwrap_err().code(),
+                Code::OutOfRange
+            );
             let addresses = [server.url.strip_prefix("http://").unwrap(), &server.http_address];
             let half_open = (0..300).filter_map(|count| {
                 let mut stream = TcpStream::connect(addresses[count % 2]).ok()?;
@@ -166,13 +202,18 @@ mod linux {
             let peak = footprint(&server);
             assert!(peak.0 <= descriptors + 205 && peak.1 < MEMORY_CAP_MIB, "{peak:?}");
             drop((never_read, unruly, half_open));
-            eventually("the descriptors are back", async || (footprint(&server).0 <= descriptors).then_some(())).await;
+            eventually("the descriptors are back", async || {
+                (footprint(&server).0 <= descriptors).then_some(())
+            })
+            .await;
             if round == 1 {
                 after_first_round = footprint(&server).1;
             }
         }
         let end = footprint(&server).1;
-        println!("resident MiB before, after one round and after three: {memory}, {after_first_round}, {end}");
+        println!(
+            "resident MiB before, after one round and after three: {memory}, {after_first_round}, {end}"
+        );
         assert!(end <= after_first_round + 16);
     }
 }

@@ -63,8 +63,10 @@ impl EnforcementPolicy {
         }
         let score = evidence.decision.score;
         let high = demand.min_score.is_none_or(|least| score.is_some_and(|score| score >= least));
-        let fresh = demand.fresh.is_none_or(|age| score.is_some() && within(evidence.last_scored, age));
-        let just_logged_in = evidence.strong_login.is_some_and(|time| within(time, self.strong_login_lasts));
+        let fresh =
+            demand.fresh.is_none_or(|age| score.is_some() && within(evidence.last_scored, age));
+        let just_logged_in =
+            evidence.strong_login.is_some_and(|time| within(time, self.strong_login_lasts));
         let watched = evidence.decision.state != State::Enrolling && !evidence.exempt;
         if !(just_logged_in || high && fresh) {
             Some(Reason::EvidenceRequired)
@@ -91,11 +93,22 @@ mod tests {
             reasons: Reasons::NONE,
             challenge: None,
         };
-        Evidence { decision, last_scored: NOW - 30_000, stepped_up: None, strong_login: None, silent_requests: 0, exempt: false }
+        Evidence {
+            decision,
+            last_scored: NOW - 30_000,
+            stepped_up: None,
+            strong_login: None,
+            silent_requests: 0,
+            exempt: false,
+        }
     }
 
     fn objection(evidence: Evidence, min_score: Option<f32>, fresh: Option<u64>) -> Option<Reason> {
-        EnforcementPolicy::default().objection(&evidence, Demand { min_score, fresh: fresh.map(Duration::from_secs) }, NOW)
+        EnforcementPolicy::default().objection(
+            &evidence,
+            Demand { min_score, fresh: fresh.map(Duration::from_secs) },
+            NOW,
+        )
     }
 
     #[test]
@@ -106,17 +119,36 @@ mod tests {
         assert_eq!(objection(scored, None, Some(29)), Some(Reason::EvidenceRequired));
         for state in [State::Enrolling, State::Insufficient, State::Stale] {
             assert_eq!(objection(evidence(state, None), None, None), None);
-            assert_eq!(objection(evidence(state, None), None, Some(60)), Some(Reason::EvidenceRequired));
+            assert_eq!(
+                objection(evidence(state, None), None, Some(60)),
+                Some(Reason::EvidenceRequired)
+            );
         }
     }
 
     #[test]
     fn a_step_up_answers_everything_for_a_while_and_a_strong_login_only_demands() {
         let silent = Evidence { silent_requests: 201, ..evidence(State::Insufficient, None) };
-        assert_eq!(objection(Evidence { stepped_up: Some(NOW - 3_600_000), ..silent }, Some(1.0), None), None);
-        assert_eq!(objection(Evidence { stepped_up: Some(NOW - 3_600_001), ..silent }, None, None), Some(Reason::Silence));
-        assert_eq!(objection(Evidence { strong_login: Some(NOW), ..silent }, Some(1.0), None), Some(Reason::Silence));
+        assert_eq!(
+            objection(Evidence { stepped_up: Some(NOW - 3_600_000), ..silent }, Some(1.0), None),
+            None
+        );
+        assert_eq!(
+            objection(Evidence { stepped_up: Some(NOW - 3_600_001), ..silent }, None, None),
+            Some(Reason::Silence)
+        );
+        assert_eq!(
+            objection(Evidence { strong_login: Some(NOW), ..silent }, Some(1.0), None),
+            Some(Reason::Silence)
+        );
         assert_eq!(objection(Evidence { exempt: true, ..silent }, None, None), None);
-        assert_eq!(objection(Evidence { silent_requests: 201, ..evidence(State::Enrolling, None) }, None, None), None);
+        assert_eq!(
+            objection(
+                Evidence { silent_requests: 201, ..evidence(State::Enrolling, None) },
+                None,
+                None
+            ),
+            None
+        );
     }
 }

@@ -272,7 +272,13 @@ impl Session {
     }
 
     /// Takes over the standing that another replica stored, with the report that led to it.
-    pub fn adopt(&mut self, standing: Standing, outcome: Option<Outcome>, policy: &Policy, now: Millis) {
+    pub fn adopt(
+        &mut self,
+        standing: Standing,
+        outcome: Option<Outcome>,
+        policy: &Policy,
+        now: Millis,
+    ) {
         if standing == Standing::Allowed && self.standing.challenge().is_some() {
             self.pass(outcome == Some(Outcome::Passed { second_factor: true }), policy, now);
         } else if standing != Standing::Allowed {

@@ -30,7 +30,11 @@ impl Caller {
     }
 
     /// `None` if the signal cannot be put into the URL.
-    pub(crate) async fn request(&self, client: &Client, signal: &Signal) -> anyhow::Result<Option<RequestBuilder>> {
+    pub(crate) async fn request(
+        &self,
+        client: &Client,
+        signal: &Signal,
+    ) -> anyhow::Result<Option<RequestBuilder>> {
         let Some(url) = fill(&self.call.url, signal) else { return Ok(None) };
         let method = self.call.method().unwrap_or(Method::POST);
         let id = format!("{:032x}", signal.id);
@@ -52,7 +56,8 @@ impl Caller {
             let time = stillme_store::now() / 1000;
             let tag = hmac::sign(&signing_key(file)?, format!("{id}.{time}.{body}").as_bytes());
             request = request.header("webhook-id", id).header("webhook-timestamp", time);
-            request = request.header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(tag)));
+            request =
+                request.header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(tag)));
         }
         if let Some(oauth) = &self.call.oauth {
             request = request.bearer_auth(self.access_token(client, oauth).await?);
@@ -70,13 +75,17 @@ impl Caller {
             access_token: String,
             expires_in: Option<u32>,
         }
-        if let Some((token, _)) = self.token.lock().clone().filter(|(_, renew)| Instant::now() < *renew) {
+        if let Some((token, _)) =
+            self.token.lock().clone().filter(|(_, renew)| Instant::now() < *renew)
+        {
             return Ok(token);
         }
         let scope = oauth.scope.as_deref().map(|scope| ("scope", scope));
-        let form: Vec<_> = [("grant_type", "client_credentials")].into_iter().chain(scope).collect();
+        let form: Vec<_> =
+            [("grant_type", "client_credentials")].into_iter().chain(scope).collect();
         // RFC 6749, section 2.3.1: both are form-encoded before they are joined.
-        let (id, secret) = (encode(&oauth.client_id), encode(&read_secret(&oauth.client_secret_file)?));
+        let (id, secret) =
+            (encode(&oauth.client_id), encode(&read_secret(&oauth.client_secret_file)?));
         let request = client.post(&oauth.token_url).basic_auth(id, Some(secret)).form(&form);
         let grant: Grant = fetch_json(request).await.context("no access token")?;
         let renew = Instant::now() + Duration::from_secs(grant.expires_in.unwrap_or(60).into()) / 2;
@@ -85,7 +94,10 @@ impl Caller {
     }
 }
 
-pub(crate) fn authorize(request: RequestBuilder, file: Option<&Path>) -> anyhow::Result<RequestBuilder> {
+pub(crate) fn authorize(
+    request: RequestBuilder,
+    file: Option<&Path>,
+) -> anyhow::Result<RequestBuilder> {
     Ok(match file {
         Some(file) => request.header(AUTHORIZATION, authorization(file)?),
         None => request,
@@ -103,24 +115,30 @@ pub(crate) fn authorization(file: &Path) -> anyhow::Result<HeaderValue> {
 fn signing_key(file: &Path) -> anyhow::Result<hmac::Key> {
     let secret = read_secret(file)?;
     let bytes = match secret.strip_prefix("whsec_") {
-        Some(encoded) => BASE64_STANDARD.decode(encoded).with_context(|| format!("{} is not base64", file.display()))?,
+        Some(encoded) => BASE64_STANDARD
+            .decode(encoded)
+            .with_context(|| format!("{} is not base64", file.display()))?,
         None => secret.into_bytes(),
     };
     Ok(hmac::Key::new(hmac::HMAC_SHA256, &bytes))
 }
 
 fn read_secret(file: &Path) -> anyhow::Result<String> {
-    let secret = std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let secret =
+        std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
     anyhow::ensure!(!secret.trim().is_empty(), "{} is empty", file.display());
     Ok(secret.trim().to_owned())
 }
 
 /// An empty segment, `.` and `..` lead to another path however they are encoded.
 fn fill(template: &str, signal: &Signal) -> Option<String> {
-    [("{session}", &signal.session), ("{user}", &signal.user)].into_iter().try_fold(template.to_owned(), |url, (mark, text)| {
-        let climbs = url.contains(mark) && ["", ".", ".."].contains(&text.as_str());
-        (!climbs).then(|| url.replace(mark, &encode(text)))
-    })
+    [("{session}", &signal.session), ("{user}", &signal.user)].into_iter().try_fold(
+        template.to_owned(),
+        |url, (mark, text)| {
+            let climbs = url.contains(mark) && ["", ".", ".."].contains(&text.as_str());
+            (!climbs).then(|| url.replace(mark, &encode(text)))
+        },
+    )
 }
 
 fn encode(text: &str) -> String {
@@ -137,10 +155,22 @@ mod tests {
         let filled = |session: &str| {
             let (session, user) = (session.into(), "a&b=c".into());
             let (directive, reasons) = (Directive::Terminate, Reasons::NONE);
-            let signal = Signal { id: 0, time: 0, session, user, directive, reasons, challenge: None, revocation: false };
+            let signal = Signal {
+                id: 0,
+                time: 0,
+                session,
+                user,
+                directive,
+                reasons,
+                challenge: None,
+                revocation: false,
+            };
             fill("https://idp.example/s/{session}?u={user}", &signal)
         };
-        assert_eq!(filled("../{user}#é").unwrap(), "https://idp.example/s/..%2F%7Buser%7D%23%C3%A9?u=a%26b%3Dc");
+        assert_eq!(
+            filled("../{user}#é").unwrap(),
+            "https://idp.example/s/..%2F%7Buser%7D%23%C3%A9?u=a%26b%3Dc"
+        );
         assert_eq!(filled(".."), None);
     }
 }

@@ -13,7 +13,10 @@ pub use transmitter::Transmitter;
 use std::time::Duration;
 
 /// Redirects are not followed: they would carry credentials to wherever they point.
-#[expect(deprecated, reason = "tonic uses ring too, and a second provider would double the C to build")]
+#[expect(
+    deprecated,
+    reason = "tonic uses ring too, and a second provider would double the C to build"
+)]
 fn http_client() -> reqwest::Result<reqwest::Client> {
     // This fails if it has been done already, which is as good.
     rustls::crypto::ring::default_provider().install_default().ok();
@@ -25,7 +28,9 @@ fn http_client() -> reqwest::Result<reqwest::Client> {
 }
 
 /// Sends a request whose answer must be a success and a small JSON document.
-async fn fetch_json<T: serde::de::DeserializeOwned>(request: reqwest::RequestBuilder) -> anyhow::Result<T> {
+async fn fetch_json<T: serde::de::DeserializeOwned>(
+    request: reqwest::RequestBuilder,
+) -> anyhow::Result<T> {
     const MOST_BYTES: usize = 1 << 20;
     let (mut response, mut body) = (request.send().await?.error_for_status()?, Vec::new());
     while let Some(piece) = response.chunk().await? {

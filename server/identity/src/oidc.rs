@@ -66,7 +66,8 @@ struct Keys {
 
 impl Verifier {
     pub fn new(settings: Oidc, plaintext: bool) -> anyhow::Result<Self> {
-        let (keys, fetching, verified) = (RwLock::default(), Default::default(), Cache::new(TOKENS_REMEMBERED));
+        let (keys, fetching, verified) =
+            (RwLock::default(), Default::default(), Cache::new(TOKENS_REMEMBERED));
         Ok(Self { settings, plaintext, client: http_client()?, keys, fetching, verified })
     }
 
@@ -105,8 +106,12 @@ impl Verifier {
         let (user, session) = (text(&claims["sub"]), text(&claims["sid"]));
         let is_logout = claims["events"][LOGOUT_EVENT].is_object() && claims["nonce"].is_null();
         match time(&claims["iat"]) {
-            Some(issued) if is_logout && (user.is_some() || session.is_some()) => Ok(Logout { user, session, issued }),
-            _ => Err(TokenError::Invalid("it needs the logout event, `iat`, a `sub` or `sid`, and no `nonce`".into())),
+            Some(issued) if is_logout && (user.is_some() || session.is_some()) => {
+                Ok(Logout { user, session, issued })
+            }
+            _ => Err(TokenError::Invalid(
+                "it needs the logout event, `iat`, a `sub` or `sid`, and no `nonce`".into(),
+            )),
         }
     }
 
@@ -130,23 +135,36 @@ impl Verifier {
         validation.set_issuer(&[&self.settings.issuer]);
         validation.set_audience(&[&self.settings.audience]);
         (validation.leeway, validation.validate_nbf) = (CLOCK_LEEWAY_SECONDS, true);
-        let key = DecodingKey::from_jwk(&self.key(header.kid.as_deref()).await?).map_err(invalid)?;
+        let key =
+            DecodingKey::from_jwk(&self.key(header.kid.as_deref()).await?).map_err(invalid)?;
         Ok(jsonwebtoken::decode(token, &key, &validation).map_err(invalid)?.claims)
     }
 
     /// While the provider is down, the keys that were last fetched stay in use.
     async fn key(&self, id: Option<&str>) -> Result<Jwk, TokenError> {
-        let find = || self.keys.read().jwks.iter().find(|key| id.is_none() || key.common.key_id.as_deref() == id).cloned();
+        let find = || {
+            self.keys
+                .read()
+                .jwks
+                .iter()
+                .find(|key| id.is_none() || key.common.key_id.as_deref() == id)
+                .cloned()
+        };
         let is_fresh = || self.keys.read().fetched.is_some_and(|time| time.elapsed() < KEYS_LAST);
         let turn = match find() {
             Some(key) if is_fresh() => return Ok(key),
             Some(_) => self.fetching.try_lock().ok(),
             None => Some(self.fetching.lock().await),
         };
-        if let Some(mut tried) = turn.filter(|tried| tried.is_none_or(|time| time.elapsed() >= LEAST_BETWEEN_FETCHES)) {
+        if let Some(mut tried) =
+            turn.filter(|tried| tried.is_none_or(|time| time.elapsed() >= LEAST_BETWEEN_FETCHES))
+        {
             match self.fetch_keys().await {
                 Ok(jwks) => *self.keys.write() = Keys { jwks, fetched: Some(Instant::now()) },
-                Err(error) => tracing::error!(error = format!("{error:#}"), "the provider's keys could not be fetched"),
+                Err(error) => tracing::error!(
+                    error = format!("{error:#}"),
+                    "the provider's keys could not be fetched"
+                ),
             }
             *tried = Some(Instant::now());
         }
@@ -167,9 +185,16 @@ impl Verifier {
         let url = match &self.settings.jwks_uri {
             Some(url) => url.clone(),
             None => {
-                let url = format!("{}/.well-known/openid-configuration", self.settings.issuer.trim_end_matches('/'));
+                let url = format!(
+                    "{}/.well-known/openid-configuration",
+                    self.settings.issuer.trim_end_matches('/')
+                );
                 let found: Discovery = fetch_json(self.client.get(url)).await?;
-                ensure!(found.issuer == self.settings.issuer, "discovery names the issuer {:?}", found.issuer);
+                ensure!(
+                    found.issuer == self.settings.issuer,
+                    "discovery names the issuer {:?}",
+                    found.issuer
+                );
                 found.jwks_uri
             }
         };
@@ -179,9 +204,15 @@ impl Verifier {
         // One by one, since a set may also hold kinds of keys that are of no use here.
         let set: Set = fetch_json(self.client.get(url)).await?;
         let signs = |key: &Jwk| {
-            key.common.public_key_use != Some(PublicKeyUse::Encryption) && !matches!(key.algorithm, AlgorithmParameters::OctetKey(_))
+            key.common.public_key_use != Some(PublicKeyUse::Encryption)
+                && !matches!(key.algorithm, AlgorithmParameters::OctetKey(_))
         };
-        Ok(set.keys.into_iter().filter_map(|key| serde_json::from_value(key).ok()).filter(signs).collect())
+        Ok(set
+            .keys
+            .into_iter()
+            .filter_map(|key| serde_json::from_value(key).ok())
+            .filter(signs)
+            .collect())
     }
 }
 

@@ -24,23 +24,31 @@ impl SigningKey {
             Some(der) => der,
             None => store.offer_signing_key(tokio::task::spawn_blocking(generate).await??).await?,
         };
-        let pair = ring::rsa::KeyPair::from_der(&der).ok().context("the stored signing key is not an RSA key")?;
+        let pair = ring::rsa::KeyPair::from_der(&der)
+            .ok()
+            .context("the stored signing key is not an RSA key")?;
         let public = ring::rsa::PublicKeyComponents::<Vec<u8>>::from(pair.public());
         let id = BASE64_URL_SAFE_NO_PAD.encode(&blake3::hash(&public.n).as_bytes()[..12]);
-        let (n, e) = (BASE64_URL_SAFE_NO_PAD.encode(public.n), BASE64_URL_SAFE_NO_PAD.encode(public.e));
+        let (n, e) =
+            (BASE64_URL_SAFE_NO_PAD.encode(public.n), BASE64_URL_SAFE_NO_PAD.encode(public.e));
         let jwk = json!({ "kty": "RSA", "use": "sig", "alg": "RS256", "kid": id, "n": n, "e": e });
         Ok(Self { secret: EncodingKey::from_rsa_der(&der), id, jwk })
     }
 
     pub(crate) fn sign(&self, claims: &Value) -> anyhow::Result<String> {
-        let header = Header { typ: Some("secevent+jwt".into()), kid: Some(self.id.clone()), ..Header::new(Algorithm::RS256) };
+        let header = Header {
+            typ: Some("secevent+jwt".into()),
+            kid: Some(self.id.clone()),
+            ..Header::new(Algorithm::RS256)
+        };
         Ok(jsonwebtoken::encode(&header, claims, &self.secret)?)
     }
 }
 
 /// ring signs, in constant time, but cannot make RSA keys.
 fn generate() -> anyhow::Result<Vec<u8>> {
-    let key = rsa::RsaPrivateKey::new(&mut rsa::rand_core::OsRng, KEY_BITS).map_err(|error| anyhow!("{error}"))?;
+    let key = rsa::RsaPrivateKey::new(&mut rsa::rand_core::OsRng, KEY_BITS)
+        .map_err(|error| anyhow!("{error}"))?;
     Ok(key.to_pkcs1_der().map_err(|error| anyhow!("{error}"))?.as_bytes().into())
 }
 
@@ -55,7 +63,8 @@ pub(crate) fn claims(signal: &Signal, issuer: &str, user_issuer: &str, audience:
     };
     let mut event = json!({ "event_timestamp": time, "initiating_entity": "policy", "reason_admin": { "en": reason } });
     if !signal.revocation {
-        (event["principal"], event["current_level"], event["risk_reason"]) = ("SESSION".into(), level.into(), reason.into());
+        (event["principal"], event["current_level"], event["risk_reason"]) =
+            ("SESSION".into(), level.into(), reason.into());
     }
     let kind = if signal.revocation { "session-revoked" } else { "risk-level-change" };
     json!({

@@ -39,8 +39,14 @@ enum Target {
 
 impl Transmitter {
     /// `issuer` is this transmitter's URL, and `user_issuer` that of whoever names the users.
-    pub fn new(signals: &Signals, issuer: String, user_issuer: Option<String>, store: Arc<Store>) -> anyhow::Result<Self> {
-        let outlet = |name: &String, target| Outlet { name: name.clone(), target, queued: Notify::new() };
+    pub fn new(
+        signals: &Signals,
+        issuer: String,
+        user_issuer: Option<String>,
+        store: Arc<Store>,
+    ) -> anyhow::Result<Self> {
+        let outlet =
+            |name: &String, target| Outlet { name: name.clone(), target, queued: Notify::new() };
         let mut outlets = Vec::new();
         for receiver in &signals.receivers {
             receiver.authorization_file.as_deref().map(authorization).transpose()?;
@@ -74,10 +80,17 @@ impl Transmitter {
             let count = match target {
                 Target::Receiver(_) if news => 1 + usize::from(directive == Directive::Terminate),
                 // A challenge that is issued again has a new id, which its reporter needs.
-                Target::Call(caller) if news || directive == Directive::Challenge => caller.call.is_on(directive.name()).into(),
+                Target::Call(caller) if news || directive == Directive::Challenge => {
+                    caller.call.is_on(directive.name()).into()
+                }
                 _ => 0,
             };
-            signals.extend([false, true].into_iter().take(count).map(|revocation| (name.as_str(), signal(revocation))));
+            signals.extend(
+                [false, true]
+                    .into_iter()
+                    .take(count)
+                    .map(|revocation| (name.as_str(), signal(revocation))),
+            );
         }
         signals
     }
@@ -91,7 +104,10 @@ impl Transmitter {
     /// and outcome.
     pub async fn run(&self, count: impl Fn(&str, &'static str)) {
         let Some(client) = &self.client else { return };
-        futures_util::future::join_all(self.outlets.iter().map(|outlet| self.serve(client, outlet, &count))).await;
+        futures_util::future::join_all(
+            self.outlets.iter().map(|outlet| self.serve(client, outlet, &count)),
+        )
+        .await;
     }
 
     /// The transmitter's metadata. Receivers are named in the configuration, so there are no
@@ -114,11 +130,16 @@ impl Transmitter {
     }
 
     async fn serve(&self, client: &Client, outlet: &Outlet, count: &impl Fn(&str, &'static str)) {
-        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_jitter();
+        let pauses =
+            ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_jitter();
         let pauses = pauses.with_max_delay(Duration::from_secs(30)).without_max_times();
         let complain = |error: &anyhow::Error, _| {
             count(&outlet.name, "failed");
-            tracing::warn!(receiver = outlet.name, error = format!("{error:#}"), "a signal will be sent again");
+            tracing::warn!(
+                receiver = outlet.name,
+                error = format!("{error:#}"),
+                "a signal will be sent again"
+            );
         };
         loop {
             match (|| self.deliver_next(client, outlet)).retry(pauses).notify(complain).await {
@@ -128,14 +149,27 @@ impl Transmitter {
         }
     }
 
-    async fn deliver_next(&self, client: &Client, outlet: &Outlet) -> anyhow::Result<Option<&'static str>> {
+    async fn deliver_next(
+        &self,
+        client: &Client,
+        outlet: &Outlet,
+    ) -> anyhow::Result<Option<&'static str>> {
         let Some(claimed) = self.store.claim_signal(&outlet.name).await? else { return Ok(None) };
         let request = match &outlet.target {
             Target::Call(caller) => caller.request(client, &claimed.item).await?,
             Target::Receiver(receiver) => {
-                let token = self.key().await?.sign(&claims(&claimed.item, &self.issuer, &self.user_issuer, &receiver.audience))?;
-                let request = client.post(&receiver.url).header(CONTENT_TYPE, "application/secevent+jwt");
-                Some(authorize(request.header(ACCEPT, "application/json").body(token), receiver.authorization_file.as_deref())?)
+                let token = self.key().await?.sign(&claims(
+                    &claimed.item,
+                    &self.issuer,
+                    &self.user_issuer,
+                    &receiver.audience,
+                ))?;
+                let request =
+                    client.post(&receiver.url).header(CONTENT_TYPE, "application/secevent+jwt");
+                Some(authorize(
+                    request.header(ACCEPT, "application/json").body(token),
+                    receiver.authorization_file.as_deref(),
+                )?)
             }
         };
         // The URL may hold a user's name, which no log does.
@@ -145,7 +179,9 @@ impl Transmitter {
         };
         let outcome = match (&outlet.target, status.as_u16()) {
             (_, 200..300) => "delivered",
-            (Target::Call(caller), 404) if caller.call.method() == Some(Method::DELETE) => "delivered",
+            (Target::Call(caller), 404) if caller.call.method() == Some(Method::DELETE) => {
+                "delivered"
+            }
             // The fault is in this signal, so it must not hold up those behind it.
             (_, 400 | 409 | 410 | 413 | 414 | 422) => {
                 tracing::error!(receiver = outlet.name, %status, "a signal was refused and is dropped");

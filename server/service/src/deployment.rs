@@ -23,14 +23,32 @@ pub(crate) struct Deployment {
 }
 
 impl Deployment {
-    pub(crate) async fn load(config: &Config, vault: Vault, admin_key: &str, pool: &Pool) -> anyhow::Result<Arc<Self>> {
+    pub(crate) async fn load(
+        config: &Config,
+        vault: Vault,
+        admin_key: &str,
+        pool: &Pool,
+    ) -> anyhow::Result<Arc<Self>> {
         let (draining, mut tenants) = (CancellationToken::new(), BTreeMap::new());
         for name in config.tenant_names() {
-            let tenant = Tenant::load(name, config.for_tenant(name), vault.tenant(name), pool.clone(), draining.clone());
+            let tenant = Tenant::load(
+                name,
+                config.for_tenant(name),
+                vault.tenant(name),
+                pool.clone(),
+                draining.clone(),
+            );
             tenants.insert(name.to_owned(), tenant.await?);
         }
         let (root_hash, root_key) = (blake3::hash(admin_key.as_bytes()), Key::root(&draining));
-        Ok(Arc::new(Self { tenants, vault, root_hash, root_key, store_down: false.into(), draining }))
+        Ok(Arc::new(Self {
+            tenants,
+            vault,
+            root_hash,
+            root_key,
+            store_down: false.into(),
+            draining,
+        }))
     }
 
     pub(crate) fn tenant(&self, name: &str) -> Result<&Arc<Tenant>> {

@@ -1,7 +1,7 @@
 //! Decides whether a proxied request may pass. Forward auth and ext_authz both end here.
 
 use crate::auth::bearer;
-use crate::error::{Error, Result, MAX_ROLES, check_name};
+use crate::error::{Error, MAX_ROLES, Result, check_name};
 use crate::sessions::{Answer, LiveSession};
 use crate::{now, tenant::Tenant};
 use axum::http::StatusCode;
@@ -33,11 +33,17 @@ impl<'a> Credentials<'a> {
     /// differ are refused.
     fn token(&self, cookie: Option<&str>) -> Result<&'a str> {
         let cookies = self.cookies.into_iter().flat_map(|cookies| cookies.split(';'));
-        let named = cookies.filter_map(|pair| pair.split_once('=')).filter(|(name, _)| Some(name.trim()) == cookie);
+        let named = cookies
+            .filter_map(|pair| pair.split_once('='))
+            .filter(|(name, _)| Some(name.trim()) == cookie);
         let bearer = self.authorization.and_then(bearer).filter(|token| token.contains('.'));
         let mut tokens = named.map(|(_, value)| value.trim().trim_matches('"')).chain(bearer);
         let token = tokens.next().ok_or(invalid("the request has none"))?;
-        if tokens.all(|other| other == token) { Ok(token) } else { Err(invalid("the request has two that differ")) }
+        if tokens.all(|other| other == token) {
+            Ok(token)
+        } else {
+            Err(invalid("the request has two that differ"))
+        }
     }
 }
 
@@ -60,7 +66,9 @@ pub(crate) fn demand<'a>(settings: impl IntoIterator<Item = (&'a str, &'a str)>)
                 demand.min_score = Some(score.ok_or_else(|| malformed("0 to 1"))?);
             }
             "fresh_seconds" => {
-                demand.fresh = Some(Duration::from_secs(value.parse().map_err(|_| malformed("a whole number"))?));
+                demand.fresh = Some(Duration::from_secs(
+                    value.parse().map_err(|_| malformed("a whole number"))?,
+                ));
             }
             _ => return Err(Error::Invalid(format!("{name:?} is not min_score or fresh_seconds"))),
         }
@@ -69,29 +77,57 @@ pub(crate) fn demand<'a>(settings: impl IntoIterator<Item = (&'a str, &'a str)>)
 }
 
 impl Tenant {
-    pub(crate) async fn authorize(self: &Arc<Self>, credentials: &Credentials<'_>, demand: Demand) -> Verdict {
-        let refuse = |status, headers, cause: &str| Verdict { status, headers, cause: cause.into() };
-        let verdict = match self.judge_request(credentials, demand).await.map(|answer| answer.decision) {
+    pub(crate) async fn authorize(
+        self: &Arc<Self>,
+        credentials: &Credentials<'_>,
+        demand: Demand,
+    ) -> Verdict {
+        let refuse =
+            |status, headers, cause: &str| Verdict { status, headers, cause: cause.into() };
+        let verdict = match self
+            .judge_request(credentials, demand)
+            .await
+            .map(|answer| answer.decision)
+        {
             Ok(decision) => match decision.challenge {
                 Some(challenge) => {
-                    let acr = self.oidc.as_ref().map(|oidc| oidc.settings().second_factor_acr.join(" "));
-                    let acr = acr.map(|values| format!(r#", acr_values="{values}""#)).unwrap_or_default();
-                    let step_up = format!(r#"Bearer error="insufficient_user_authentication"{acr}, max_age=0"#);
-                    let headers = vec![("www-authenticate", step_up), ("x-stillme-challenge", challenge.id.to_string())];
+                    let acr =
+                        self.oidc.as_ref().map(|oidc| oidc.settings().second_factor_acr.join(" "));
+                    let acr =
+                        acr.map(|values| format!(r#", acr_values="{values}""#)).unwrap_or_default();
+                    let step_up = format!(
+                        r#"Bearer error="insufficient_user_authentication"{acr}, max_age=0"#
+                    );
+                    let headers = vec![
+                        ("www-authenticate", step_up),
+                        ("x-stillme-challenge", challenge.id.to_string()),
+                    ];
                     refuse(StatusCode::UNAUTHORIZED, headers, "authenticate again")
                 }
-                None if decision.directive == Directive::Allow => refuse(StatusCode::NO_CONTENT, Vec::new(), ""),
+                None if decision.directive == Directive::Allow => {
+                    refuse(StatusCode::NO_CONTENT, Vec::new(), "")
+                }
                 None => refuse(StatusCode::FORBIDDEN, Vec::new(), "the session has ended"),
             },
-            Err(error @ (Error::Token(TokenError::Invalid(_)) | Error::UnknownSession | Error::Invalid(_))) => {
+            Err(
+                error @ (Error::Token(TokenError::Invalid(_))
+                | Error::UnknownSession
+                | Error::Invalid(_)),
+            ) => {
                 let headers = vec![("www-authenticate", r#"Bearer error="invalid_token""#.into())];
                 refuse(StatusCode::UNAUTHORIZED, headers, &error.to_string())
             }
-            Err(error @ Error::SessionTaken) => refuse(StatusCode::FORBIDDEN, Vec::new(), &error.to_string()),
+            Err(error @ Error::SessionTaken) => {
+                refuse(StatusCode::FORBIDDEN, Vec::new(), &error.to_string())
+            }
             Err(error) => {
                 // The proxy may show the cause to the user, so the details stay in the log.
                 tracing::error!(%error, "a request could not be judged");
-                refuse(StatusCode::SERVICE_UNAVAILABLE, Vec::new(), "the request could not be judged")
+                refuse(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    Vec::new(),
+                    "the request could not be judged",
+                )
             }
         };
         self.metrics.authorization(verdict.status);
@@ -99,37 +135,58 @@ impl Tenant {
     }
 
     /// The request's session, which is opened if the request says enough for that.
-    pub(crate) async fn identify(self: &Arc<Self>, credentials: &Credentials<'_>) -> Result<(Arc<LiveSession>, Option<Arc<Login>>)> {
+    pub(crate) async fn identify(
+        self: &Arc<Self>,
+        credentials: &Credentials<'_>,
+    ) -> Result<(Arc<LiveSession>, Option<Arc<Login>>)> {
         let login = match &self.oidc {
-            Some(oidc) => Some(oidc.login(credentials.token(oidc.settings().cookie.as_deref())?, now()).await?),
+            Some(oidc) => Some(
+                oidc.login(credentials.token(oidc.settings().cookie.as_deref())?, now()).await?,
+            ),
             None => None,
         };
         let (id, user) = match &login {
-            Some(login) => (login.session.as_deref().ok_or(invalid("it has no `sid`"))?, Some(login.user.as_str())),
+            Some(login) => (
+                login.session.as_deref().ok_or(invalid("it has no `sid`"))?,
+                Some(login.user.as_str()),
+            ),
             None => (credentials.session.ok_or(Error::UnknownSession)?, credentials.user),
         };
         check_name("the session id", id)?;
         let Some(user) = user else { return Ok((self.find_session(id).await?, None)) };
-        if let Some(session) = self.sessions.get(id).filter(|session| session.user.name == user && session.is_open()) {
+        if let Some(session) =
+            self.sessions.get(id).filter(|session| session.user.name == user && session.is_open())
+        {
             return Ok((session, login));
         }
         check_name("the user id", user)?;
         // Another replica may have opened it, on terms that this request knows nothing of.
-        let registration = self.store.registration(id).await?.filter(|known| known.user == user).unwrap_or_else(|| {
-            let authenticated = login.as_ref().and_then(|login| login.authenticated).unwrap_or_else(now);
-            let roles = login.iter().flat_map(|login| &login.roles).filter(|role| check_name("role", role).is_ok());
-            Registration {
-                user: user.into(),
-                terms: Terms { authenticated, ..Terms::default() },
-                strong_login: login.as_ref().is_some_and(|login| login.second_factor),
-                roles: roles.take(MAX_ROLES).cloned().collect(),
-            }
-        });
+        let registration =
+            self.store.registration(id).await?.filter(|known| known.user == user).unwrap_or_else(
+                || {
+                    let authenticated =
+                        login.as_ref().and_then(|login| login.authenticated).unwrap_or_else(now);
+                    let roles = login
+                        .iter()
+                        .flat_map(|login| &login.roles)
+                        .filter(|role| check_name("role", role).is_ok());
+                    Registration {
+                        user: user.into(),
+                        terms: Terms { authenticated, ..Terms::default() },
+                        strong_login: login.as_ref().is_some_and(|login| login.second_factor),
+                        roles: roles.take(MAX_ROLES).cloned().collect(),
+                    }
+                },
+            );
         Ok((self.open_session(id, registration).await?.0, login))
     }
 
     /// Passes the session's challenge, if the token shows a second factor given since it began.
-    pub(crate) async fn step_up(self: &Arc<Self>, session: &Arc<LiveSession>, token: &str) -> Result<Answer> {
+    pub(crate) async fn step_up(
+        self: &Arc<Self>,
+        session: &Arc<LiveSession>,
+        token: &str,
+    ) -> Result<Answer> {
         let login = self.verifier()?.login(token, now()).await?;
         let (answer, taken) = session.step_up(self, &login);
         let answer = self.settled(session, answer).await?;
@@ -143,7 +200,8 @@ impl Tenant {
         let mut sessions = Vec::new();
         if let Some(id) = &logout.session {
             check_name("sid", id)?;
-            sessions.push(self.session_or_blank(id, logout.user.as_deref().unwrap_or_default()).await?);
+            sessions
+                .push(self.session_or_blank(id, logout.user.as_deref().unwrap_or_default()).await?);
         } else if let Some(user) = &logout.user {
             // `iat` is in whole seconds. A token that is sent again must not end later logins.
             sessions = self.sessions.of(self.store.user_key(user));
@@ -155,19 +213,30 @@ impl Tenant {
         Ok(())
     }
 
-    async fn judge_request(self: &Arc<Self>, credentials: &Credentials<'_>, demand: Demand) -> Result<Answer> {
+    async fn judge_request(
+        self: &Arc<Self>,
+        credentials: &Credentials<'_>,
+        demand: Demand,
+    ) -> Result<Answer> {
         let (session, login) = self.identify(credentials).await?;
         self.settled(&session, session.authorize(self, demand, login.as_deref())?).await
     }
 
     fn verifier(&self) -> Result<&Verifier> {
-        self.oidc.as_ref().ok_or_else(|| Error::Precondition("the configuration has no [oidc] table".into()))
+        self.oidc
+            .as_ref()
+            .ok_or_else(|| Error::Precondition("the configuration has no [oidc] table".into()))
     }
 }
 
 /// The pass that a login amounts to. `known` is the session's own login, which proves nothing new
 /// even where the provider's clock is ahead.
-pub(crate) fn pass_by(login: &Login, user: &str, challenged: Option<Millis>, known: Millis) -> Result<Outcome> {
+pub(crate) fn pass_by(
+    login: &Login,
+    user: &str,
+    challenged: Option<Millis>,
+    known: Millis,
+) -> Result<Outcome> {
     let since = challenged.ok_or(Refusal::NoChallenge)?.max(known);
     let fault = if login.user != user {
         "is another user's"

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use stillme_engine::Refusal;
-use stillme_proto::Malformed;
 use stillme_identity::TokenError;
+use stillme_proto::Malformed;
 use stillme_store::{Scope, StoreError};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
@@ -119,7 +119,6 @@ pub(crate) fn check_name(field: &str, name: &str) -> Result<()> {
 }
 
 pub(crate) fn check_roles(roles: &[String]) -> Result<()> {
-    
     if roles.len() > MAX_ROLES {
         return Err(Error::Invalid(format!("{} roles; the limit is {MAX_ROLES}", roles.len())));
     }

@@ -19,9 +19,15 @@ const STORE_SERVICE: &str = "stillme.store";
 
 pub(crate) async fn watch_store(deployment: Arc<Deployment>, health: HealthReporter) {
     loop {
-        let down = !matches!(tokio::time::timeout(2 * SECOND, deployment.vault.check()).await, Ok(Ok(())));
+        let down =
+            !matches!(tokio::time::timeout(2 * SECOND, deployment.vault.check()).await, Ok(Ok(())));
         deployment.store_down.store(down, Relaxed);
-        health.set_service_status(STORE_SERVICE, if down { ServingStatus::NotServing } else { ServingStatus::Serving }).await;
+        health
+            .set_service_status(
+                STORE_SERVICE,
+                if down { ServingStatus::NotServing } else { ServingStatus::Serving },
+            )
+            .await;
         tokio::time::sleep(SECOND / 2).await;
     }
 }
@@ -33,19 +39,23 @@ pub(crate) async fn look_after(deployment: Arc<Deployment>, tenant: Arc<Tenant>)
         tenant.sweep_sessions(ago(idle)).await?;
         tenant.release_users().await
     });
-    let renew = repeat("renewing models", config.training.refit_interval.min(60 * SECOND), || tenant.renew_models());
+    let renew = repeat("renewing models", config.training.refit_interval.min(60 * SECOND), || {
+        tenant.renew_models()
+    });
     let prune = repeat("applying retention", HOUR, || apply_retention(&tenant));
     let learn = async {
         if tenant.store.is_shared() {
             repeat("learning", SECOND / 4, || tenant.learn_shared()).await;
         }
     };
-    let signal = tenant.transmitter.run(|receiver, outcome| tenant.metrics.signal(receiver, outcome));
+    let signal =
+        tenant.transmitter.run(|receiver, outcome| tenant.metrics.signal(receiver, outcome));
     let report = async {
         let mut alerts = Alerts::default();
         loop {
             let budget = tenant.settings.load().config.policy.false_challenges_per_day;
-            let health = alerts.check(&tenant.metrics, budget, deployment.store_down.load(Relaxed), now());
+            let health =
+                alerts.check(&tenant.metrics, budget, deployment.store_down.load(Relaxed), now());
             tenant.metrics.publish(health, tenant.sessions.count());
             tenant.keys.end_expired_streams();
             tokio::time::sleep(SECOND).await;
@@ -60,7 +70,15 @@ async fn apply_retention(tenant: &Tenant) -> Result<()> {
         if !tenant.users.is_active(user) {
             tenant.erase(user).await?;
             let (action, actor, detail) = ("erase".into(), "retention".into(), hex::encode(user.0));
-            store.audit(&[AuditEntry { time: now(), action, actor, detail, ..AuditEntry::default() }]).await?;
+            store
+                .audit(&[AuditEntry {
+                    time: now(),
+                    action,
+                    actor,
+                    detail,
+                    ..AuditEntry::default()
+                }])
+                .await?;
         }
     }
     store.prune_audit(ago(retention.audit), retention.audit_entries).await?;
@@ -70,9 +88,16 @@ async fn apply_retention(tenant: &Tenant) -> Result<()> {
     Ok(tenant.recorder.prune(retention.recordings).await?)
 }
 
-async fn repeat<F: Future<Output = Result<()>>>(chore: &str, pause: Duration, work: impl Fn() -> F) {
+async fn repeat<F: Future<Output = Result<()>>>(
+    chore: &str,
+    pause: Duration,
+    work: impl Fn() -> F,
+) {
     loop {
-        let failed = work().await.inspect_err(|error| tracing::error!(%error, chore, "a chore failed")).is_err();
+        let failed = work()
+            .await
+            .inspect_err(|error| tracing::error!(%error, chore, "a chore failed"))
+            .is_err();
         tokio::time::sleep(if failed { pause.clamp(5 * SECOND, 60 * SECOND) } else { pause }).await;
     }
 }

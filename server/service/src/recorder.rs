@@ -45,7 +45,8 @@ impl Recorder {
             for user in fs::read_dir(dir)? {
                 for session in fs::read_dir(user?.path())? {
                     let session = session?;
-                    if session.metadata()?.modified()?.elapsed().is_ok_and(|elapsed| elapsed > age) {
+                    if session.metadata()?.modified()?.elapsed().is_ok_and(|elapsed| elapsed > age)
+                    {
                         fs::remove_file(session.path())?;
                     }
                 }
@@ -56,7 +57,10 @@ impl Recorder {
     }
 
     /// Runs after the writes that are waiting. A folder that is not there is no fault.
-    async fn run(&self, work: impl FnOnce(&Path) -> io::Result<()> + Send + 'static) -> io::Result<()> {
+    async fn run(
+        &self,
+        work: impl FnOnce(&Path) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<()> {
         let (done, result) = oneshot::channel();
         self.0.send(Box::new(move |dir| drop(done.send(work(dir))))).await.ok();
         match result.await.map_err(io::Error::other)? {
@@ -68,7 +72,10 @@ impl Recorder {
 
 fn append(folder: &Path, session: u64, events: &Recording) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let file = File::options().create(true).append(true).open(folder.join(format!("{session:016x}.jsonl")))?;
+    let file = File::options()
+        .create(true)
+        .append(true)
+        .open(folder.join(format!("{session:016x}.jsonl")))?;
     if file.metadata()?.len() < MOST_FILE_BYTES {
         let mut file = BufWriter::new(file);
         stillme_recordings::write_json_lines(events.events(), &mut file)?;

@@ -48,7 +48,9 @@ impl Server {
     pub async fn start(mut config: Config, lifetime: Lifetime) -> anyhow::Result<Self> {
         let mut builder = transport::server();
         if let Some(tls) = &config.tls {
-            builder = builder.tls_config(grpc_tls(tls)?).context("the TLS certificate or key is not usable")?;
+            builder = builder
+                .tls_config(grpc_tls(tls)?)
+                .context("the TLS certificate or key is not usable")?;
         }
         if config.telemetry.otlp_endpoint.is_some() {
             builder = builder.trace_fn(call_span);
@@ -61,8 +63,12 @@ impl Server {
 
         // The port is taken now, because it may be the issuer's, and is listened on when ready.
         let scheme = if config.tls.is_some() { "https" } else { "http" };
-        let http_socket = config.http_listen.map(|address| reserve(address).with_context(|| cannot_listen(address))).transpose()?;
-        let http_address = http_socket.as_ref().map(tokio::net::TcpSocket::local_addr).transpose()?;
+        let http_socket = config
+            .http_listen
+            .map(|address| reserve(address).with_context(|| cannot_listen(address)))
+            .transpose()?;
+        let http_address =
+            http_socket.as_ref().map(tokio::net::TcpSocket::local_addr).transpose()?;
         let http_url = http_address.map(|address| format!("{scheme}://{address}"));
         config.public_url = config.public_url.or(http_url.clone());
         config.browser.origins.extend(http_url.clone().filter(|_| lifetime == Lifetime::Demo));
@@ -71,16 +77,24 @@ impl Server {
 
         let mut listeners = Vec::new();
         if let Some(socket) = http_socket {
-            listeners.push(serve_http(socket.listen(1024)?.into_std()?, &config, deployment.clone()).await?);
+            listeners.push(
+                serve_http(socket.listen(1024)?.into_std()?, &config, deployment.clone()).await?,
+            );
         }
-        let incoming = transport::listen(config.listen).with_context(|| cannot_listen(config.listen))?;
+        let incoming =
+            transport::listen(config.listen).with_context(|| cannot_listen(config.listen))?;
         let url = format!("{scheme}://{}", incoming.local_addr()?);
         let doorway = Doorway::new(config.limits.connections);
-        let incoming = incoming.filter_map(move |accepted| accepted.map(|stream| doorway.admit(stream)).transpose());
+        let incoming = incoming
+            .filter_map(move |accepted| accepted.map(|stream| doorway.admit(stream)).transpose());
         let drained = deployment.draining.clone().cancelled_owned();
-        listeners.push(tokio::spawn(builder.add_routes(routes).serve_with_incoming_shutdown(incoming, drained).map(drop)));
+        listeners.push(tokio::spawn(
+            builder.add_routes(routes).serve_with_incoming_shutdown(incoming, drained).map(drop),
+        ));
 
-        let until_drained = |chore| drop(tokio::spawn(deployment.draining.clone().run_until_cancelled_owned(chore)));
+        let until_drained = |chore| {
+            drop(tokio::spawn(deployment.draining.clone().run_until_cancelled_owned(chore)))
+        };
         for tenant in deployment.tenants.values() {
             let learner = tenant.clone();
             tokio::spawn(async move { learner.learn_continually().await });
@@ -89,25 +103,55 @@ impl Server {
             }
         }
         until_drained(maintenance::watch_store(deployment.clone(), health.clone()).boxed());
-        Ok(Self { url, http_url, admin_key, deployment, health, drain_deadline: config.drain_deadline, listeners })
+        Ok(Self {
+            url,
+            http_url,
+            admin_key,
+            deployment,
+            health,
+            drain_deadline: config.drain_deadline,
+            listeners,
+        })
     }
 
     /// Takes over the tables that hold policy. Sessions go on.
     pub fn reload(&self, wanted: &Config) {
-        for (name, tenant) in self.deployment.tenants.iter().filter(|(name, _)| wanted.tenant_names().any(|kept| kept == *name)) {
-            let (wanted, running) = (wanted.for_tenant(name), tenant.settings.load().config.clone());
+        for (name, tenant) in self
+            .deployment
+            .tenants
+            .iter()
+            .filter(|(name, _)| wanted.tenant_names().any(|kept| kept == *name))
+        {
+            let (wanted, running) =
+                (wanted.for_tenant(name), tenant.settings.load().config.clone());
             let Config { policy, learning, enforcement, browser, .. } = wanted.clone();
-            let settings = Settings::new(Config { policy, learning, enforcement, browser, ..running });
-            if settings.config != (Config { public_url: settings.config.public_url.clone(), ..wanted }) {
-                tracing::warn!("only policy, learning, enforcement and browser are reloaded; the rest needs a restart");
+            let settings =
+                Settings::new(Config { policy, learning, enforcement, browser, ..running });
+            if settings.config
+                != (Config { public_url: settings.config.public_url.clone(), ..wanted })
+            {
+                tracing::warn!(
+                    "only policy, learning, enforcement and browser are reloaded; the rest needs a restart"
+                );
             }
             let policy_version = settings.policy_version;
             tenant.settings.store(settings.into());
             tracing::info!(tenant = name, policy_version, "reloaded the policy");
             let (action, actor) = ("reload".into(), "SIGHUP".into());
-            let entry = stillme_store::AuditEntry { time: crate::now(), action, actor, policy_version, ..Default::default() };
+            let entry = stillme_store::AuditEntry {
+                time: crate::now(),
+                action,
+                actor,
+                policy_version,
+                ..Default::default()
+            };
             let store = tenant.store.clone();
-            tokio::spawn(async move { store.audit(&[entry]).await.inspect_err(|error| tracing::error!(%error, "not audited")) });
+            tokio::spawn(async move {
+                store
+                    .audit(&[entry])
+                    .await
+                    .inspect_err(|error| tracing::error!(%error, "not audited"))
+            });
         }
     }
 
@@ -123,9 +167,15 @@ impl Server {
                 tracing::error!(%error, "what sessions had learned was not all stored");
             }
         });
-        match tokio::time::timeout(self.drain_deadline, async { tokio::join!(join_all(self.listeners), join_all(tidy)) }).await {
+        match tokio::time::timeout(self.drain_deadline, async {
+            tokio::join!(join_all(self.listeners), join_all(tidy))
+        })
+        .await
+        {
             Ok(_) => tracing::info!("drained"),
-            Err(_) => tracing::warn!("the drain deadline passed; dropping the remaining connections"),
+            Err(_) => {
+                tracing::warn!("the drain deadline passed; dropping the remaining connections")
+            }
         }
     }
 }
@@ -139,16 +189,24 @@ pub async fn open_vault(config: &Config) -> anyhow::Result<Vault> {
     Ok(open.retry(pauses).when(|error| matches!(error, StoreError::Locked(_))).await?)
 }
 
-async fn serve_http(listener: TcpListener, config: &Config, deployment: Arc<Deployment>) -> anyhow::Result<JoinHandle<()>> {
+async fn serve_http(
+    listener: TcpListener,
+    config: &Config,
+    deployment: Arc<Deployment>,
+) -> anyhow::Result<JoinHandle<()>> {
     let (handle, doorway) = (axum_server::Handle::new(), Doorway::new(config.limits.connections));
-    let mut server = axum_server::from_tcp(listener)?.handle(handle.clone()).first_request_timeout(HANDSHAKE_PATIENCE);
+    let mut server = axum_server::from_tcp(listener)?
+        .handle(handle.clone())
+        .first_request_timeout(HANDSHAKE_PATIENCE);
     server.http_builder().http1().header_read_timeout(Duration::from_secs(60));
     let drained = deployment.draining.clone().cancelled_owned();
     tokio::spawn(drained.map(move |()| handle.graceful_shutdown(None)));
     let service = http::router(deployment).into_make_service();
     Ok(match &config.tls {
         Some(tls) => {
-            let acceptor = RustlsAcceptor::new(RustlsConfig::from_pem(read(&tls.certificate)?, read(&tls.key)?).await?);
+            let acceptor = RustlsAcceptor::new(
+                RustlsConfig::from_pem(read(&tls.certificate)?, read(&tls.key)?).await?,
+            );
             tokio::spawn(server.acceptor(acceptor.acceptor(doorway)).serve(service).map(drop))
         }
         None => tokio::spawn(server.acceptor(doorway).serve(service).map(drop)),
@@ -156,13 +214,18 @@ async fn serve_http(listener: TcpListener, config: &Config, deployment: Arc<Depl
 }
 
 fn reserve(address: SocketAddr) -> std::io::Result<tokio::net::TcpSocket> {
-    let socket = if address.is_ipv4() { tokio::net::TcpSocket::new_v4() } else { tokio::net::TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        tokio::net::TcpSocket::new_v4()
+    } else {
+        tokio::net::TcpSocket::new_v6()
+    }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address).map(|()| socket)
 }
 
 fn grpc_tls(tls: &Tls) -> anyhow::Result<ServerTlsConfig> {
-    let config = ServerTlsConfig::new().identity(Identity::from_pem(read(&tls.certificate)?, read(&tls.key)?));
+    let config = ServerTlsConfig::new()
+        .identity(Identity::from_pem(read(&tls.certificate)?, read(&tls.key)?));
     let config = config.timeout(HANDSHAKE_PATIENCE);
     Ok(match &tls.client_ca {
         Some(authority) => config.client_ca_root(Certificate::from_pem(read(authority)?)),

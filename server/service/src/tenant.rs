@@ -5,13 +5,13 @@ use crate::profiles::{Pool, Populations, Trainer};
 use crate::sessions::Sessions;
 use crate::telemetry::Metrics;
 use crate::{Config, recorder::Recorder, users::Users};
-use arc_swap::ArcSwapOption;
-use stillme_identity::{Transmitter, Verifier};
-use stillme_store::GroupRecord;
 use arc_swap::ArcSwap;
+use arc_swap::ArcSwapOption;
 use std::sync::Arc;
 use stillme_features::{FeatureSet, Source};
+use stillme_identity::{Transmitter, Verifier};
 use stillme_models::ModelKind;
+use stillme_store::GroupRecord;
 use stillme_store::Store;
 use stillme_training::population::appetite;
 use tokio_util::sync::CancellationToken;
@@ -34,10 +34,17 @@ pub(crate) struct Tenant {
 }
 
 impl Tenant {
-    pub(crate) async fn load(name: &str, config: Config, store: Store, pool: Pool, draining: CancellationToken) -> anyhow::Result<Arc<Self>> {
+    pub(crate) async fn load(
+        name: &str,
+        config: Config,
+        store: Store,
+        pool: Pool,
+        draining: CancellationToken,
+    ) -> anyhow::Result<Arc<Self>> {
         // Listening starts before anything is read, so that no change falls between the two.
         let (notices, store) = (store.notices(), Arc::new(store));
-        let issuer = config.public_url.as_deref().unwrap_or_default().trim_end_matches('/').to_owned();
+        let issuer =
+            config.public_url.as_deref().unwrap_or_default().trim_end_matches('/').to_owned();
         let user_issuer = config.oidc.as_ref().map(|oidc| oidc.issuer.clone());
         let tenant = Arc::new(Self {
             name: name.into(),
@@ -47,7 +54,11 @@ impl Tenant {
             populations: Populations::default(),
             groups: ArcSwapOption::empty(),
             trainer: Trainer::new(pool),
-            oidc: config.oidc.clone().map(|oidc| Verifier::new(oidc, config.danger_allow_plaintext)).transpose()?,
+            oidc: config
+                .oidc
+                .clone()
+                .map(|oidc| Verifier::new(oidc, config.danger_allow_plaintext))
+                .transpose()?,
             transmitter: Transmitter::new(&config.signals, issuer, user_issuer, store.clone())?,
             recorder: Recorder::start(config.data_dir.join("recordings"))?,
             metrics: Metrics::register(name),
@@ -80,7 +91,9 @@ pub(crate) struct ChunkBounds {
 
 impl Settings {
     pub(crate) fn new(config: Config) -> Self {
-        let hash = blake3::hash(&postcard::to_stdvec(&(&config.policy, &config.enforcement)).unwrap_or_default());
+        let hash = blake3::hash(
+            &postcard::to_stdvec(&(&config.policy, &config.enforcement)).unwrap_or_default(),
+        );
         Self {
             policy_version: u32::from_be_bytes(std::array::from_fn(|at| hash.as_bytes()[at])),
             config,

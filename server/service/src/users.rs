@@ -30,7 +30,7 @@ pub(crate) struct User {
     pub(crate) profiles: ArcSwap<Profiles>,
     pub(crate) memory: Arc<Mutex<ReplayMemory>>,
     stored_memory: AtomicU64,
-    }
+}
 
 /// A user's record, ready to score with.
 #[derive(Default)]
@@ -61,7 +61,9 @@ impl Users {
         Self {
             active: DashMap::default(),
             cache: Cache::with_weighter((bytes / USUAL_BYTES) as usize, bytes, ByBytes),
-            generation: AtomicU64::new(1), groups_generation: AtomicU64::new(1), silent_requests: Cache::new(limits.sessions.min(1 << 20)),
+            generation: AtomicU64::new(1),
+            groups_generation: AtomicU64::new(1),
+            silent_requests: Cache::new(limits.sessions.min(1 << 20)),
         }
     }
 
@@ -125,7 +127,6 @@ impl Tenant {
                     profiles: ArcSwap::default(),
                     stored_memory: memory.revision().into(),
                     memory: Arc::new(memory.into()),
-                    
                 };
                 self.users.active.entry(key).or_insert_with(|| Arc::new(create())).clone()
             }
@@ -157,7 +158,7 @@ impl Tenant {
             ..Profiles::default()
         };
         profiles.groups = group_candidates(record).cloned().collect();
-for source in record.sources.iter().filter(|source| settings.produces(source.features)) {
+        for source in record.sources.iter().filter(|source| settings.produces(source.features)) {
             for profile in &source.profiles {
                 profiles.models.push(SourceModel::new(
                     self.populations.scorer(&profile.fitted)?,
@@ -201,10 +202,15 @@ for source in record.sources.iter().filter(|source| settings.produces(source.fea
             // An erased user must not come back through this write.
             let _no_erasure = self.trainer.erasing.read().await;
             let page: Vec<_> = page.iter().filter(|user| self.users.is_listed(user)).collect();
-            let revisions: Vec<u64> = page.iter().map(|user| user.memory.lock().revision()).collect();
-            let visits = page.iter().map(|user| (user.key, user.has_unstored_memory().then(|| user.memory.lock().clone())));
+            let revisions: Vec<u64> =
+                page.iter().map(|user| user.memory.lock().revision()).collect();
+            let visits = page.iter().map(|user| {
+                (user.key, user.has_unstored_memory().then(|| user.memory.lock().clone()))
+            });
             self.store.put_visits(visits.collect(), crate::now()).await?;
-            page.iter().zip(revisions).for_each(|(user, revision)| user.stored_memory.store(revision, Relaxed));
+            page.iter()
+                .zip(revisions)
+                .for_each(|(user, revision)| user.stored_memory.store(revision, Relaxed));
         }
         Ok(())
     }
@@ -228,9 +234,9 @@ for source in record.sources.iter().filter(|source| settings.produces(source.fea
         match load().await {
             // Its population model may be another replica's, or have been replaced meanwhile.
             Err(Error::Store(StoreError::Damaged(_))) => {
-self.reload_populations().await?;
-load().await
-}
+                self.reload_populations().await?;
+                load().await
+            }
             loaded => loaded,
         }
         .map(Arc::new)

@@ -26,24 +26,37 @@ impl Store {
     }
 
     /// A page of entries, oldest first, and the cursor of the next.
-    pub async fn audit_entries(&self, query: AuditQuery) -> Result<(Vec<AuditEntry>, Option<Vec<u8>>)> {
+    pub async fn audit_entries(
+        &self,
+        query: AuditQuery,
+    ) -> Result<(Vec<AuditEntry>, Option<Vec<u8>>)> {
         let (table, prefix) = match query.user {
             Some(user) => (Table::AuditByUser, self.key(&[&user.0])),
             None => (Table::Audit, self.key(&[])),
         };
         let start = query.cursor.unwrap_or_else(|| query.times.start.max(0).to_be_bytes().into());
         let after = Some([&prefix[..], &start].concat());
-        let rows = self.backend.scan(Scan { after, limit: query.limit, ..Scan::all(table, prefix) }).await?;
+        let rows = self
+            .backend
+            .scan(Scan { after, limit: query.limit, ..Scan::all(table, prefix) })
+            .await?;
         let mut entries = Vec::new();
         for (key, value) in &rows {
             if leading_time(order_of(key))? >= query.times.end {
                 return Ok((entries, None));
             }
             let key = self.key(&[order_of(key)]);
-            let value = if table == Table::Audit { Some(value.clone()) } else { self.backend.get(Table::Audit, &key).await? };
+            let value = if table == Table::Audit {
+                Some(value.clone())
+            } else {
+                self.backend.get(Table::Audit, &key).await?
+            };
             entries.extend(self.open_enclosed(&key, &value.unwrap_or_default()).await?);
         }
-        Ok((entries, rows.last().filter(|_| rows.len() == query.limit).map(|(key, _)| order_of(key).into())))
+        Ok((
+            entries,
+            rows.last().filter(|_| rows.len() == query.limit).map(|(key, _)| order_of(key).into()),
+        ))
     }
 
     /// Drops the entries from before `before`, and the oldest beyond `most`.
@@ -57,7 +70,10 @@ impl Store {
         let plan = |transaction: &mut Transaction, (key, value): Row| {
             if left > most || leading_time(order_of(&key))? < before {
                 left = left.saturating_sub(1);
-                transaction.delete(Table::AuditByUser, self.key(&[value.get(..16).unwrap_or_default(), order_of(&key)]));
+                transaction.delete(
+                    Table::AuditByUser,
+                    self.key(&[value.get(..16).unwrap_or_default(), order_of(&key)]),
+                );
                 transaction.delete(Table::Audit, key);
             }
             Ok(())
@@ -65,7 +81,13 @@ impl Store {
         self.sweep(Scan::all(Table::Audit, self.key(&[])), plan).await
     }
 
-    pub(crate) fn plan_audit(&self, transaction: &mut Transaction, user: UserKey, secret: &SecretKey, entry: &AuditEntry) -> Result<()> {
+    pub(crate) fn plan_audit(
+        &self,
+        transaction: &mut Transaction,
+        user: UserKey,
+        secret: &SecretKey,
+        entry: &AuditEntry,
+    ) -> Result<()> {
         let order = self.order(entry.time);
         let key = self.key(&[&order]);
         transaction.put(Table::Audit, key.clone(), enclose(user, secret, &key, entry)?);

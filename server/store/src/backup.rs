@@ -35,7 +35,8 @@ type Rows = Vec<(Table, Row)>;
 impl Vault {
     /// Sends a backup in pieces. No tenant's profiles may change meanwhile.
     pub async fn back_up(&self, pieces: &mpsc::Sender<Vec<u8>>) -> Result<()> {
-        let mut frames = Frames { pieces, secret: backup_key(self.root), number: 0, rows: Vec::new(), bytes: 0 };
+        let mut frames =
+            Frames { pieces, secret: backup_key(self.root), number: 0, rows: Vec::new(), bytes: 0 };
         let root = self.backend.get(Table::DataKeys, ROOT_ROW).await?.unwrap_or_default();
         frames.send([MAGIC, &framed(&root)].concat()).await?;
         for (table, row) in self.backend.snapshot(VOLATILE).await? {
@@ -48,7 +49,10 @@ impl Vault {
                 scan.after = Some(last.clone());
                 for row in page.iter().filter(|(key, _)| key != ROOT_ROW) {
                     frames.add(table, row.clone()).await?;
-                    for large in [Table::Corpora, Table::Memories].into_iter().filter(|_| table == Table::DataKeys) {
+                    for large in [Table::Corpora, Table::Memories]
+                        .into_iter()
+                        .filter(|_| table == Table::DataKeys)
+                    {
                         for row in self.backend.scan(Scan::all(large, row.0.clone())).await? {
                             frames.add(large, row).await?;
                         }
@@ -73,7 +77,8 @@ impl Vault {
         // The root key goes last, so that a restore that was interrupted cannot be served.
         let last = Ok(vec![(Table::DataKeys, (ROOT_ROW.to_vec(), root))]);
         for rows in read(backup, master_key)?.1.chain([last]) {
-            let writes = rows?.into_iter().map(|(table, (key, value))| (table, key, Some(value))).collect();
+            let writes =
+                rows?.into_iter().map(|(table, (key, value))| (table, key, Some(value))).collect();
             backend.commit(Transaction { writes, ..Transaction::default() }).await?;
         }
         Ok(rows)
@@ -98,7 +103,10 @@ impl Frames<'_> {
     async fn flush(&mut self) -> Result<()> {
         let (secret, number, rows) = (self.secret, self.number, std::mem::take(&mut self.rows));
         (self.number, self.bytes) = (number + 1, 0);
-        self.send(framed(&crate::blocking(move || secret.seal(&number.to_be_bytes(), &rows)).await?)).await
+        self.send(framed(
+            &crate::blocking(move || secret.seal(&number.to_be_bytes(), &rows)).await?,
+        ))
+        .await
     }
 
     /// Training waits for the backup, so a reader that stalls is given up on.
@@ -113,8 +121,12 @@ impl Frames<'_> {
 }
 
 /// The root key's row, and each frame's rows.
-fn read(path: &Path, master_key: &Path) -> Result<(Vec<u8>, impl Iterator<Item = Result<Rows>> + use<>)> {
-    let file = File::open(path).map_err(|error| StoreError::Io(format!("{}: {error}", path.display())))?;
+fn read(
+    path: &Path,
+    master_key: &Path,
+) -> Result<(Vec<u8>, impl Iterator<Item = Result<Rows>> + use<>)> {
+    let file =
+        File::open(path).map_err(|error| StoreError::Io(format!("{}: {error}", path.display())))?;
     let mut file = BufReader::new(file);
     if read_exactly(&mut file, MAGIC.len() as u64)? != MAGIC {
         return Err(StoreError::DamagedBackup);
@@ -122,7 +134,9 @@ fn read(path: &Path, master_key: &Path) -> Result<(Vec<u8>, impl Iterator<Item =
     let root = read_frame(&mut file)?;
     let secret = backup_key(open_root(&root, master_key)?);
     let frames = (0u64..).map(move |number| {
-        secret.open(&number.to_be_bytes(), &read_frame(&mut file)?, "backup").map_err(|_| StoreError::DamagedBackup)
+        secret
+            .open(&number.to_be_bytes(), &read_frame(&mut file)?, "backup")
+            .map_err(|_| StoreError::DamagedBackup)
     });
     Ok((root, frames.take_while(|rows| !rows.as_ref().is_ok_and(Rows::is_empty))))
 }
@@ -134,7 +148,11 @@ fn read_frame(file: &mut impl Read) -> Result<Vec<u8>> {
 
 fn read_exactly(file: &mut impl Read, len: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if file.take(len).read_to_end(&mut bytes)? as u64 == len { Ok(bytes) } else { Err(StoreError::DamagedBackup) }
+    if file.take(len).read_to_end(&mut bytes)? as u64 == len {
+        Ok(bytes)
+    } else {
+        Err(StoreError::DamagedBackup)
+    }
 }
 
 fn framed(bytes: &[u8]) -> Vec<u8> {

@@ -16,15 +16,25 @@ pub enum Committed {
 impl Store {
     pub async fn hold(&self, session: &str) -> Result<Option<Hold>> {
         let session = self.hash(Table::Holds, session.as_bytes());
-        let Some(owner) = self.backend.get(Table::HoldOwners, &self.key(&[&session])).await? else { return Ok(None) };
+        let Some(owner) = self.backend.get(Table::HoldOwners, &self.key(&[&session])).await? else {
+            return Ok(None);
+        };
         Ok(self.hold_row(self.key(&[&owner, &session])).await?.map(|(_, hold)| hold))
     }
 
     /// A page of one user's holds or of all, from the start or from the cursor of the page before.
     /// A damaged hold is left out here, and is an error for its own session.
-    pub async fn holds(&self, user: Option<UserKey>, cursor: Option<Vec<u8>>, limit: usize) -> Result<(Vec<Hold>, Option<Vec<u8>>)> {
+    pub async fn holds(
+        &self,
+        user: Option<UserKey>,
+        cursor: Option<Vec<u8>>,
+        limit: usize,
+    ) -> Result<(Vec<Hold>, Option<Vec<u8>>)> {
         let prefix = self.key(&[user.as_ref().map_or(&[], |user| &user.0)]);
-        let rows = self.backend.scan(Scan { after: cursor, limit, ..Scan::all(Table::Holds, prefix) }).await?;
+        let rows = self
+            .backend
+            .scan(Scan { after: cursor, limit, ..Scan::all(Table::Holds, prefix) })
+            .await?;
         let mut holds = Vec::new();
         for row in &rows {
             match self.open_hold(row).await {
@@ -37,7 +47,11 @@ impl Store {
 
     /// Whether the user has an open or failed challenge that no later pass has answered.
     pub async fn in_doubt(&self, user: UserKey) -> Result<bool> {
-        Ok(!self.backend.scan(Scan { limit: 1, ..Scan::keys(Table::Doubts, self.key(&[&user.0])) }).await?.is_empty())
+        Ok(!self
+            .backend
+            .scan(Scan { limit: 1, ..Scan::keys(Table::Doubts, self.key(&[&user.0])) })
+            .await?
+            .is_empty())
     }
 
     /// Replaces the `expected` standing of a session. The effect on the user's doubts, the audit
@@ -64,14 +78,18 @@ impl Store {
                 self.plan_release(&mut transaction, &place)?;
             } else {
                 transaction.put(Table::HoldOwners, self.key(&[&session]), user.0.into());
-                let sealed = [&hold.changed.to_be_bytes()[..], &secret.seal(&place, hold)?].concat();
+                let sealed =
+                    [&hold.changed.to_be_bytes()[..], &secret.seal(&place, hold)?].concat();
                 transaction.put(Table::Holds, place.clone(), sealed);
             }
             for entry in audit_entries(change) {
                 self.plan_audit(&mut transaction, user, &secret, &entry)?;
             }
             for (receiver, signal) in signals {
-                let key = self.key(&[&self.hash(Table::Outbox, receiver.as_bytes()), &self.order(signal.time)]);
+                let key = self.key(&[
+                    &self.hash(Table::Outbox, receiver.as_bytes()),
+                    &self.order(signal.time),
+                ]);
                 transaction.put(Table::Outbox, key.clone(), enclose(user, &secret, &key, signal)?);
             }
             match self.commit(transaction, Some(Notice::Standing(change.clone().into()))).await {
@@ -101,7 +119,8 @@ impl Store {
         if !self.is_shared() {
             return Ok(());
         }
-        let (key, mut transaction) = (self.key(&[&self.hash(Table::Holds, session.as_bytes())]), Transaction::default());
+        let (key, mut transaction) =
+            (self.key(&[&self.hash(Table::Holds, session.as_bytes())]), Transaction::default());
         let Some(registration) = registration else {
             transaction.delete(Table::Sessions, key);
             return self.commit(transaction, Some(Notice::Closed(session.into()))).await;
@@ -140,9 +159,17 @@ impl Store {
         Ok(())
     }
 
-    async fn plan_doubts(&self, transaction: &mut Transaction, user: UserKey, place: &[u8], change: &StandingChange) -> Result<()> {
+    async fn plan_doubts(
+        &self,
+        transaction: &mut Transaction,
+        user: UserKey,
+        place: &[u8],
+        change: &StandingChange,
+    ) -> Result<()> {
         if matches!(change.outcome, Some(Outcome::Passed { .. })) {
-            for (key, answerable) in self.backend.scan(Scan::all(Table::Doubts, self.key(&[&user.0]))).await? {
+            for (key, answerable) in
+                self.backend.scan(Scan::all(Table::Doubts, self.key(&[&user.0]))).await?
+            {
                 if leading_time(&answerable)? <= change.hold.changed {
                     transaction.delete(Table::Doubts, key);
                 }
@@ -187,7 +214,10 @@ fn audit_entries(change: &StandingChange) -> impl Iterator<Item = AuditEntry> {
         Outcome::Failed => ("failed", String::new()),
         Outcome::Cancelled => ("cancelled", String::new()),
     });
-    let directive = (decision.directive.name(), decision.challenge.map(|open| open.id.to_string()).unwrap_or_default());
+    let directive = (
+        decision.directive.name(),
+        decision.challenge.map(|open| open.id.to_string()).unwrap_or_default(),
+    );
     report.into_iter().chain([directive]).map(|(action, detail)| AuditEntry {
         time: hold.changed,
         action: action.into(),

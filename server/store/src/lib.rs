@@ -35,7 +35,9 @@ const FORMAT_VERSION: u32 = 1;
 pub enum StoreError {
     #[error("{} is in use by another stillme process; stop it, or reach it with --server", .0.display())]
     Locked(PathBuf),
-    #[error("the data has format version {0}, and this stillme reads version {FORMAT_VERSION}; upgrade stillme")]
+    #[error(
+        "the data has format version {0}, and this stillme reads version {FORMAT_VERSION}; upgrade stillme"
+    )]
     NewerFormat(u32),
     #[error("{} is missing or is not the master key of this data", .0.display())]
     WrongMasterKey(PathBuf),
@@ -57,7 +59,9 @@ impl From<std::io::Error> for StoreError {
     }
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| StoreError::Io(error.to_string()))?
 }
 

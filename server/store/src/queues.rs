@@ -27,7 +27,11 @@ impl Store {
     pub async fn queue_homework(&self, homework: &Homework) -> Result<()> {
         let (user, key) = (self.user_key(&homework.user), self.key(&[&self.order(crate::now())]));
         let mut transaction = Transaction::default();
-        transaction.put(Table::Lessons, key.clone(), enclose(user, &self.provide_key(user).await?, &key, homework)?);
+        transaction.put(
+            Table::Lessons,
+            key.clone(),
+            enclose(user, &self.provide_key(user).await?, &key, homework)?,
+        );
         self.commit(transaction, None).await
     }
 
@@ -49,7 +53,11 @@ impl Store {
         Ok(())
     }
 
-    async fn claim<T: DeserializeOwned>(&self, table: Table, prefix: Vec<u8>) -> Result<Option<Claimed<T>>> {
+    async fn claim<T: DeserializeOwned>(
+        &self,
+        table: Table,
+        prefix: Vec<u8>,
+    ) -> Result<Option<Claimed<T>>> {
         while let Some(((key, value), finish)) = self.backend.claim(table, prefix.clone()).await? {
             match self.open_enclosed(&key, &value).await? {
                 Some(item) => return Ok(Some(Claimed { item, finish })),

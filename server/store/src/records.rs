@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use stillme_engine::{ChallengeId, Decision, Directive, Lesson, Millis, Outcome};
 use stillme_engine::{Reasons, Standing, Terms, WindowPolicy};
-use stillme_groups::GroupModel;
 use stillme_features::{FeatureSet, Source};
+use stillme_groups::GroupModel;
 use stillme_models::population::{Population, Profile};
 use stillme_models::{Corpus, ModelKind, paper::Classifier};
 
@@ -78,9 +78,15 @@ pub struct DeviceProfile {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Fitted {
-    Profile { population: u64, profile: Box<Profile> },
+    Profile {
+        population: u64,
+        profile: Box<Profile>,
+    },
     /// It was fitted against the `others`, and an SVM even holds some of their rows.
-    Classifier { classifier: Arc<Classifier>, others: Vec<UserKey> },
+    Classifier {
+        classifier: Arc<Classifier>,
+        others: Vec<UserKey>,
+    },
 }
 
 impl Fitted {

@@ -11,7 +11,10 @@ const PURGE: &[u8] = b"purge";
 impl Store {
     pub async fn population_versions(&self) -> Result<Vec<u64>> {
         let rows = self.backend.scan(Scan::keys(Table::Populations, self.key(&[]))).await?;
-        Ok(rows.iter().filter_map(|(key, _)| key.last_chunk().copied().map(u64::from_be_bytes)).collect())
+        Ok(rows
+            .iter()
+            .filter_map(|(key, _)| key.last_chunk().copied().map(u64::from_be_bytes))
+            .collect())
     }
 
     pub async fn population(&self, version: u64) -> Result<Option<PopulationRecord>> {
@@ -19,7 +22,11 @@ impl Store {
     }
 
     pub async fn put_population(&self, record: &PopulationRecord) -> Result<()> {
-        self.commit(self.plan_shared(Table::Populations, &record.version.to_be_bytes(), record)?, None).await
+        self.commit(
+            self.plan_shared(Table::Populations, &record.version.to_be_bytes(), record)?,
+            None,
+        )
+        .await
     }
 
     pub async fn remove_population(&self, version: u64) -> Result<()> {
@@ -32,7 +39,10 @@ impl Store {
 
     pub async fn put_groups(&self, record: Option<&GroupRecord>) -> Result<()> {
         match record {
-            Some(record) => self.commit(self.plan_shared(Table::Singles, GROUPS, record)?, Some(Notice::Groups)).await,
+            Some(record) => {
+                self.commit(self.plan_shared(Table::Singles, GROUPS, record)?, Some(Notice::Groups))
+                    .await
+            }
             None => self.remove(Table::Singles, GROUPS, Some(Notice::Groups)).await,
         }
     }
@@ -40,13 +50,18 @@ impl Store {
     pub async fn api_keys(&self) -> Result<Vec<ApiKeyRecord>> {
         let rows = self.backend.scan(Scan::all(Table::ApiKeys, self.key(&[]))).await?;
         // A damaged key admits nobody, and must not lock out the others.
-        Ok(rows.iter().filter_map(|(key, sealed)| self.shared.open(key, sealed, "API key").ok()).collect())
+        Ok(rows
+            .iter()
+            .filter_map(|(key, sealed)| self.shared.open(key, sealed, "API key").ok())
+            .collect())
     }
 
     pub async fn put_api_keys(&self, records: &[ApiKeyRecord]) -> Result<()> {
         let mut transaction = Transaction::default();
         for record in records {
-            transaction.writes.extend(self.plan_shared(Table::ApiKeys, record.id.as_bytes(), record)?.writes);
+            transaction
+                .writes
+                .extend(self.plan_shared(Table::ApiKeys, record.id.as_bytes(), record)?.writes);
         }
         self.commit(transaction, Some(Notice::Keys)).await
     }
@@ -89,12 +104,26 @@ impl Store {
         transaction.put(Table::Singles, self.key(&[PURGE]), self.order(crate::now()));
     }
 
-    async fn get_shared<T: DeserializeOwned>(&self, table: Table, name: &[u8], what: &'static str) -> Result<Option<T>> {
+    async fn get_shared<T: DeserializeOwned>(
+        &self,
+        table: Table,
+        name: &[u8],
+        what: &'static str,
+    ) -> Result<Option<T>> {
         let key = self.key(&[name]);
-        self.backend.get(table, &key).await?.map(|sealed| self.shared.open(&key, &sealed, what)).transpose()
+        self.backend
+            .get(table, &key)
+            .await?
+            .map(|sealed| self.shared.open(&key, &sealed, what))
+            .transpose()
     }
 
-    fn plan_shared(&self, table: Table, name: &[u8], record: &impl Serialize) -> Result<Transaction> {
+    fn plan_shared(
+        &self,
+        table: Table,
+        name: &[u8],
+        record: &impl Serialize,
+    ) -> Result<Transaction> {
         let (key, mut transaction) = (self.key(&[name]), Transaction::default());
         transaction.put(table, key.clone(), self.shared.seal(&key, record)?);
         Ok(transaction)

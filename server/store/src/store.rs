@@ -33,7 +33,8 @@ pub struct Store {
 
 impl Store {
     pub(crate) fn new(backend: Arc<dyn Backend>, root: SecretKey) -> Self {
-        let (id, shared) = (root.derive("stillme tenant id").0, root.derive("stillme shared records"));
+        let (id, shared) =
+            (root.derive("stillme tenant id").0, root.derive("stillme shared records"));
         let (replica, changes) = (rand::random(), broadcast::Sender::new(FEED_BACKLOG));
         let notices = backend.notices().map(|heard| {
             let notices = broadcast::Sender::new(FEED_BACKLOG);
@@ -95,18 +96,31 @@ impl Store {
     }
 
     pub(crate) fn hash(&self, domain: Table, name: &[u8]) -> [u8; 16] {
-        let hash = blake3::Hasher::new_keyed(&self.names.0).update(&[domain as u8]).update(name).finalize();
+        let hash = blake3::Hasher::new_keyed(&self.names.0)
+            .update(&[domain as u8])
+            .update(name)
+            .finalize();
         std::array::from_fn(|at| hash.as_bytes()[at])
     }
 
     /// A unique part of a key that sorts by time, and within a millisecond by the order of calls.
     pub(crate) fn order(&self, time: Millis) -> Vec<u8> {
-        [&time.to_be_bytes()[..], &self.counter.fetch_add(1, Relaxed).to_be_bytes(), &self.replica.to_be_bytes()].concat()
+        [
+            &time.to_be_bytes()[..],
+            &self.counter.fetch_add(1, Relaxed).to_be_bytes(),
+            &self.replica.to_be_bytes(),
+        ]
+        .concat()
     }
 
-    pub(crate) async fn commit(&self, mut transaction: Transaction, notice: Option<Notice>) -> Result<()> {
+    pub(crate) async fn commit(
+        &self,
+        mut transaction: Transaction,
+        notice: Option<Notice>,
+    ) -> Result<()> {
         let notice = notice.filter(|_| self.is_shared());
-        transaction.notice = notice.map(|notice| self.shared.seal(&[], &(self.replica, notice))).transpose()?;
+        transaction.notice =
+            notice.map(|notice| self.shared.seal(&[], &(self.replica, notice))).transpose()?;
         self.backend.commit(transaction).await
     }
 
@@ -132,7 +146,9 @@ impl Store {
     pub(crate) async fn data_key(&self, user: UserKey) -> Result<Option<SecretKey>> {
         let key = self.key(&[&user.0]);
         let sealed = self.backend.get(Table::DataKeys, &key).await?;
-        sealed.map(|sealed| self.shared.open(&key, &sealed, "user's key").map(SecretKey)).transpose()
+        sealed
+            .map(|sealed| self.shared.open(&key, &sealed, "user's key").map(SecretKey))
+            .transpose()
     }
 
     /// The users' data keys. New ones are on disk before anything can be sealed by them.
@@ -144,12 +160,20 @@ impl Store {
                 let (key, place) = (stored.unwrap_or_else(SecretKey::random), self.key(&[&user.0]));
                 if stored.is_none() {
                     transaction.expect(Table::DataKeys, place.clone(), None);
-                    transaction.put(Table::DataKeys, place.clone(), self.shared.seal(&place, &key.0)?);
+                    transaction.put(
+                        Table::DataKeys,
+                        place.clone(),
+                        self.shared.seal(&place, &key.0)?,
+                    );
                     transaction.put(Table::Seen, place, crate::now().to_be_bytes().into());
                 }
                 keys.push(key);
             }
-            let committed = if transaction.writes.is_empty() { Ok(()) } else { self.commit(transaction, None).await };
+            let committed = if transaction.writes.is_empty() {
+                Ok(())
+            } else {
+                self.commit(transaction, None).await
+            };
             if !matches!(committed, Err(StoreError::Conflict)) {
                 return committed.map(|()| keys);
             }
@@ -161,14 +185,27 @@ impl Store {
     }
 
     /// Opens a row that is removed with its user, and so must be readable.
-    pub(crate) async fn open<T: DeserializeOwned>(&self, user: UserKey, (key, sealed): &Row, what: &'static str) -> Result<T> {
+    pub(crate) async fn open<T: DeserializeOwned>(
+        &self,
+        user: UserKey,
+        (key, sealed): &Row,
+        what: &'static str,
+    ) -> Result<T> {
         self.data_key(user).await?.ok_or(StoreError::Damaged("user's key"))?.open(key, sealed, what)
     }
 
     /// Opens what [`enclose`] made. Such a row may outlive its user, and is then `None`.
-    pub(crate) async fn open_enclosed<T: DeserializeOwned>(&self, key: &[u8], value: &[u8]) -> Result<Option<T>> {
+    pub(crate) async fn open_enclosed<T: DeserializeOwned>(
+        &self,
+        key: &[u8],
+        value: &[u8],
+    ) -> Result<Option<T>> {
         let Some((user, sealed)) = value.split_first_chunk() else { return Ok(None) };
-        let secret = if UserKey(*user) == NOBODY { Some(self.shared) } else { self.data_key(UserKey(*user)).await? };
+        let secret = if UserKey(*user) == NOBODY {
+            Some(self.shared)
+        } else {
+            self.data_key(UserKey(*user)).await?
+        };
         Ok(secret.and_then(|secret| secret.open(key, sealed, "record").ok()))
     }
 }
@@ -177,7 +214,12 @@ impl Store {
 pub(crate) const NOBODY: UserKey = UserKey([0; 16]);
 
 /// Seals a record for a row whose key does not say whose it is.
-pub(crate) fn enclose(user: UserKey, secret: &SecretKey, key: &[u8], record: &impl Serialize) -> Result<Vec<u8>> {
+pub(crate) fn enclose(
+    user: UserKey,
+    secret: &SecretKey,
+    key: &[u8],
+    record: &impl Serialize,
+) -> Result<Vec<u8>> {
     Ok([&user.0[..], &secret.seal(key, record)?].concat())
 }
 

@@ -2,7 +2,9 @@
 
 use crate::backend::{Scan, Table, Transaction};
 use crate::store::{ORDER_BYTES, last_hash, leading_time};
-use crate::{CorpusId, Notice, Result, Store, StoreError, UserKey, UserRecord, UserUpdate, blocking};
+use crate::{
+    CorpusId, Notice, Result, Store, StoreError, UserKey, UserRecord, UserUpdate, blocking,
+};
 use stillme_engine::{Millis, ReplayMemory};
 use stillme_features::FeatureSet;
 use stillme_models::Corpus;
@@ -24,7 +26,8 @@ impl Store {
     /// The first users with confirmed samples of these features. Keys are hashes, so this is a
     /// random sample that changes little as users come and go.
     pub async fn members(&self, features: FeatureSet, limit: usize) -> Result<Vec<UserKey>> {
-        self.users_in(Scan { limit, ..Scan::keys(Table::Members, self.member_key(features, &[])?) }).await
+        self.users_in(Scan { limit, ..Scan::keys(Table::Members, self.member_key(features, &[])?) })
+            .await
     }
 
     pub async fn corpus(&self, user: UserKey, id: CorpusId) -> Result<Corpus> {
@@ -37,10 +40,13 @@ impl Store {
     /// Writes all or none, and drops the corpora that the new records no longer name. Each stored
     /// record must be of the version just before the new one.
     pub async fn commit_users(&self, updates: Vec<UserUpdate>) -> Result<()> {
-        let users: Vec<UserKey> = updates.iter().map(|update| self.user_key(&update.record.name)).collect();
+        let users: Vec<UserKey> =
+            updates.iter().map(|update| self.user_key(&update.record.name)).collect();
         let secrets = self.provide_keys(&users).await?;
         let (mut transaction, mut to_seal) = (Transaction::default(), Vec::new());
-        for ((&user, secret), UserUpdate { record, new_corpora }) in users.iter().zip(secrets).zip(updates) {
+        for ((&user, secret), UserUpdate { record, new_corpora }) in
+            users.iter().zip(secrets).zip(updates)
+        {
             let (row, old) = self.user_row(user).await?.unzip();
             let old = old.unwrap_or_default();
             if old.version + 1 != record.version {
@@ -51,12 +57,19 @@ impl Store {
                 transaction.delete(Table::Members, self.member_key(source.features, &user.0)?);
             }
             for source in record.sources.iter().filter(|source| source.member) {
-                transaction.put(Table::Members, self.member_key(source.features, &user.0)?, Vec::new());
+                transaction.put(
+                    Table::Members,
+                    self.member_key(source.features, &user.0)?,
+                    Vec::new(),
+                );
             }
             for id in old.corpora().filter(|id| record.corpora().all(|kept| kept != *id)) {
                 transaction.delete(Table::Corpora, self.corpus_key(user, id));
             }
-            let corpora: Vec<_> = new_corpora.into_iter().map(|(id, corpus)| (self.corpus_key(user, id), corpus)).collect();
+            let corpora: Vec<_> = new_corpora
+                .into_iter()
+                .map(|(id, corpus)| (self.corpus_key(user, id), corpus))
+                .collect();
             to_seal.push((secret, self.key(&[&user.0]), record, corpora));
         }
         let seal = move || {
@@ -74,7 +87,9 @@ impl Store {
     /// One that is damaged, as a power cut can leave it, is as good as none.
     pub async fn replay_memory(&self, user: UserKey) -> Result<ReplayMemory> {
         let key = self.key(&[&user.0]);
-        let Some(sealed) = self.backend.get(Table::Memories, &key).await? else { return Ok(ReplayMemory::default()) };
+        let Some(sealed) = self.backend.get(Table::Memories, &key).await? else {
+            return Ok(ReplayMemory::default());
+        };
         match self.open(user, &(key, sealed), "replay memory").await {
             Err(StoreError::Damaged(_)) => Ok(ReplayMemory::default()),
             opened => opened,
@@ -82,8 +97,13 @@ impl Store {
     }
 
     /// Notes that these users were here at `time`, with the replay memories that have changed.
-    pub async fn put_visits(&self, visits: Vec<(UserKey, Option<ReplayMemory>)>, time: Millis) -> Result<()> {
-        let remembered: Vec<UserKey> = visits.iter().filter(|(_, memory)| memory.is_some()).map(|(user, _)| *user).collect();
+    pub async fn put_visits(
+        &self,
+        visits: Vec<(UserKey, Option<ReplayMemory>)>,
+        time: Millis,
+    ) -> Result<()> {
+        let remembered: Vec<UserKey> =
+            visits.iter().filter(|(_, memory)| memory.is_some()).map(|(user, _)| *user).collect();
         self.provide_keys(&remembered).await?;
         let mut transaction = Transaction::default();
         for (user, memory) in visits {
@@ -115,12 +135,17 @@ impl Store {
     pub async fn erase(&self, user: UserKey) -> Result<bool> {
         let (own, mut transaction) = (self.key(&[&user.0]), Transaction::default());
         let existed = self.backend.get(Table::DataKeys, &own).await?.is_some();
-        for table in [Table::Users, Table::Corpora, Table::Memories, Table::Holds, Table::AuditByUser] {
+        for table in
+            [Table::Users, Table::Corpora, Table::Memories, Table::Holds, Table::AuditByUser]
+        {
             for (key, _) in self.backend.scan(Scan::keys(table, own.clone())).await? {
                 match table {
                     Table::Holds => self.plan_release(&mut transaction, &key)?,
                     Table::AuditByUser => {
-                        transaction.delete(Table::Audit, self.key(&[&key[key.len().saturating_sub(ORDER_BYTES)..]]));
+                        transaction.delete(
+                            Table::Audit,
+                            self.key(&[&key[key.len().saturating_sub(ORDER_BYTES)..]]),
+                        );
                     }
                     _ => {}
                 }
@@ -159,7 +184,8 @@ impl Store {
     }
 
     fn member_key(&self, features: FeatureSet, user: &[u8]) -> Result<Vec<u8>> {
-        let encoded = postcard::to_stdvec(&features).map_err(|error| StoreError::Io(error.to_string()))?;
+        let encoded =
+            postcard::to_stdvec(&features).map_err(|error| StoreError::Io(error.to_string()))?;
         Ok(self.key(&[&self.hash(Table::Members, &encoded), user]))
     }
 

@@ -58,7 +58,10 @@ impl Vault {
 
     /// Must be called within a tokio runtime.
     pub fn tenant(&self, name: &str) -> Store {
-        Store::new(self.backend.clone(), SecretKey(*blake3::keyed_hash(&self.root.0, name.as_bytes()).as_bytes()))
+        Store::new(
+            self.backend.clone(),
+            SecretKey(*blake3::keyed_hash(&self.root.0, name.as_bytes()).as_bytes()),
+        )
     }
 
     /// Puts the data under the master key in this file, which is made if it is missing.
@@ -82,7 +85,12 @@ pub(crate) fn open_root(row: &[u8], master_key: &Path) -> Result<SecretKey> {
     root.map(SecretKey).map_err(|_| StoreError::WrongMasterKey(master_key.into()))
 }
 
-async fn put_root(backend: &dyn Backend, old: Option<Vec<u8>>, root: SecretKey, master_key: &Path) -> Result<()> {
+async fn put_root(
+    backend: &dyn Backend,
+    old: Option<Vec<u8>>,
+    root: SecretKey,
+    master_key: &Path,
+) -> Result<()> {
     if !master_key.exists() {
         let written = write_new(master_key, (hex::encode(SecretKey::random().0) + "\n").as_bytes());
         written.map_err(|error| StoreError::Io(format!("{}: {error}", master_key.display())))?;
@@ -101,7 +109,9 @@ fn read_master(path: &Path) -> Result<SecretKey> {
         ErrorKind::NotFound | ErrorKind::InvalidData => StoreError::WrongMasterKey(path.into()),
         _ => StoreError::Io(format!("{}: {error}", path.display())),
     })?;
-    hex::FromHex::from_hex(text.trim()).map(SecretKey).map_err(|_| StoreError::WrongMasterKey(path.into()))
+    hex::FromHex::from_hex(text.trim())
+        .map(SecretKey)
+        .map_err(|_| StoreError::WrongMasterKey(path.into()))
 }
 
 /// Writes a whole file that only its owner can read, or none.

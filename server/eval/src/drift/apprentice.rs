@@ -32,7 +32,8 @@ impl Apprentice {
     }
 
     pub(super) fn scorer(&self) -> Result<Arc<dyn Scorer>, Unfit> {
-        let profile = fit_profile(&self.population, Member { key: self.key, samples: &self.samples() })?;
+        let profile =
+            fit_profile(&self.population, Member { key: self.key, samples: &self.samples() })?;
         Ok(Arc::new(Verifier::new(self.population.clone(), profile)))
     }
 
@@ -44,20 +45,39 @@ impl Apprentice {
         let (start, times) = (self.now + DAY_MS, &session.pointer);
         let absorb = |corpus: &mut Corpus, lesson, now| {
             let (least_chunks, most_chunks) = (bounds.least_chunks, bounds.most_chunks);
-            Learner { policy: learning, models, least_chunks, most_chunks, trial_fit: &|_| None, now }.absorb(corpus, lesson, 0);
+            Learner {
+                policy: learning,
+                models,
+                least_chunks,
+                most_chunks,
+                trial_fit: &|_| None,
+                now,
+            }
+            .absorb(corpus, lesson, 0);
         };
         let mut notebook = Notebook::default();
         offline::play(session.events(), &Judge::offline(&policy, models), |chunk: &Chunk<'_>| {
-            let elapsed = times.get(chunk.events as usize - 1).zip(times.first()).map(|(last, first)| last.time_ms - first.time_ms);
+            let elapsed = times
+                .get(chunk.events as usize - 1)
+                .zip(times.first())
+                .map(|(last, first)| last.time_ms - first.time_ms);
             self.now = start + elapsed.unwrap_or(0);
             let is_due = |learned| self.now - learned >= millis(learning.update_interval);
             let update_due = self.corpus.devices.iter().all(|device| is_due(device.learned));
-            let interest = Interest { enrolled: true, update_due, strong_login: false, least_chunks: bounds.least_chunks };
+            let interest = Interest {
+                enrolled: true,
+                update_due,
+                strong_login: false,
+                least_chunks: bounds.least_chunks,
+            };
             if let Some(lesson) = notebook.note(chunk, interest, learning) {
                 absorb(&mut self.corpus, lesson, self.now);
             }
         });
-        notebook.close(learning).into_iter().for_each(|lesson| absorb(&mut self.corpus, lesson, self.now));
+        notebook
+            .close(learning)
+            .into_iter()
+            .for_each(|lesson| absorb(&mut self.corpus, lesson, self.now));
         Ok(())
     }
 }

@@ -37,8 +37,12 @@ impl Protocol {
     pub fn run(self) -> anyhow::Result<Report> {
         let Self::Drift { path } = self;
         let users = Balabit::load(&path)?.users;
-        ensure!(users.iter().all(|user| user.training.len() >= 2), "each user needs two training sessions");
-        let method = Method { features: FEATURES, model: Default::default(), policy: Policy::default() };
+        ensure!(
+            users.iter().all(|user| user.training.len() >= 2),
+            "each user needs two training sessions"
+        );
+        let method =
+            Method { features: FEATURES, model: Default::default(), policy: Policy::default() };
         let (mut report, lenient) = (owners(&method, &users)?, strangers(&method, &users)?);
         report.json["stranger_let_through"] = lenient.json;
         report.tables.extend(lenient.tables);
@@ -56,18 +60,31 @@ fn owners(method: &Method, users: &[BalabitUser]) -> anyhow::Result<Report> {
     let updated: Vec<Samples> = apprentices.iter().map(Apprentice::samples).collect();
 
     let names: Vec<&str> = users.iter().map(|user| user.name.as_str()).collect();
-    let (mut table, mut json) = (Verification::table("Owners, enrolled on 3,000 events", "profiles"), json!({}));
-    let mut interruptions = Table::new("In the owners' test sessions", ["profiles", "chunks in a profile", "challenges"]);
+    let (mut table, mut json) =
+        (Verification::table("Owners, enrolled on 3,000 events", "profiles"), json!({}));
+    let mut interruptions = Table::new(
+        "In the owners' test sessions",
+        ["profiles", "chunks in a profile", "challenges"],
+    );
     for (name, samples) in [("frozen", frozen), ("updated", updated)] {
         let (mut trials, mut challenged) = (Vec::new(), 0);
         for (index, (scorer, user)) in method.enrol_all(&samples)?.iter().zip(users).enumerate() {
             for (genuine, sessions) in [(true, &user.legal), (false, &user.illegal)] {
-                let trial = |session: &Recording| Trial::of_chunks(index, genuine, &method.log_odds(scorer, session.events()));
+                let trial = |session: &Recording| {
+                    Trial::of_chunks(index, genuine, &method.log_odds(scorer, session.events()))
+                };
                 trials.extend(sessions.iter().map(trial));
             }
-            challenged += user.legal.iter().map(|session| challenges(method, scorer, session.events())).sum::<usize>();
+            challenged += user
+                .legal
+                .iter()
+                .map(|session| challenges(method, scorer, session.events()))
+                .sum::<usize>();
         }
-        let (verification, chunks) = (Verification::of(&trials, &names)?, samples.iter().map(Samples::len).sum::<usize>() / users.len());
+        let (verification, chunks) = (
+            Verification::of(&trials, &names)?,
+            samples.iter().map(Samples::len).sum::<usize>() / users.len(),
+        );
         table.row(verification.cells(name));
         interruptions.row([name.to_owned(), chunks.to_string(), challenged.to_string()]);
         json[name] = serde_json::to_value(verification)?;
@@ -80,43 +97,73 @@ fn owners(method: &Method, users: &[BalabitUser]) -> anyhow::Result<Report> {
 fn strangers(method: &Method, users: &[BalabitUser]) -> anyhow::Result<Report> {
     let mut pairs = Vec::new();
     for fold in 0..FOLDS {
-        let of_fold = |outside| users.iter().enumerate().filter(move |(index, _)| (index % FOLDS == fold) == outside).map(|(_, user)| user);
+        let of_fold = |outside| {
+            users
+                .iter()
+                .enumerate()
+                .filter(move |(index, _)| (index % FOLDS == fold) == outside)
+                .map(|(_, user)| user)
+        };
         for apprentice in enrol(method, of_fold(false))? {
             pairs.extend(of_fold(true).map(|stranger| (apprentice.clone(), stranger)));
         }
     }
     let outcome = |(mut apprentice, stranger): (Apprentice, &BalabitUser)| {
-        let trials: Vec<_> = stranger.training[1].events().batches(TRIAL_EVENTS).take(TRIALS_FOR_EACH_PAIR).collect();
-        let caught = |scorer| trials.iter().filter(|trial| challenges(method, &scorer, **trial) > 0).count();
+        let trials: Vec<_> = stranger.training[1]
+            .events()
+            .batches(TRIAL_EVENTS)
+            .take(TRIALS_FOR_EACH_PAIR)
+            .collect();
+        let caught =
+            |scorer| trials.iter().filter(|trial| challenges(method, &scorer, **trial) > 0).count();
         let (before, chunks) = (caught(apprentice.scorer()?), apprentice.samples().len());
         apprentice.live_through(&stranger.training[0])?;
-        Ok([1, usize::from(apprentice.samples().len() > chunks), trials.len(), before, caught(apprentice.scorer()?)])
+        Ok([
+            1,
+            usize::from(apprentice.samples().len() > chunks),
+            trials.len(),
+            before,
+            caught(apprentice.scorer()?),
+        ])
     };
     let outcomes = pairs.into_par_iter().map(outcome).collect::<Result<Vec<_>, Unfit>>()?;
-    let [pairs, taught, trials, before, after] = std::array::from_fn(|place| outcomes.iter().map(|counts| counts[place]).sum::<usize>());
+    let [pairs, taught, trials, before, after] =
+        std::array::from_fn(|place| outcomes.iter().map(|counts| counts[place]).sum::<usize>());
     let (before, after) = (before as f64 / trials as f64, after as f64 / trials as f64);
     let mut table = Table::new(
         "A stranger is let through for a whole session, and comes back for 1,000 events",
         ["pairs", "profiles taught", "trials", "caught without that session", "caught after it"],
     );
-    table.row([pairs.to_string(), taught.to_string(), trials.to_string(), percent(before), percent(after)]);
+    table.row([
+        pairs.to_string(),
+        taught.to_string(),
+        trials.to_string(),
+        percent(before),
+        percent(after),
+    ]);
     let json = json!({ "pairs": pairs, "profiles_taught": taught, "trials": trials, "caught_before": before, "caught_after": after });
     Ok(Report { json, tables: vec![table] })
 }
 
-fn enrol<'a>(method: &Method, users: impl Iterator<Item = &'a BalabitUser>) -> Result<Vec<Apprentice>, Unfit> {
+fn enrol<'a>(
+    method: &Method,
+    users: impl Iterator<Item = &'a BalabitUser>,
+) -> Result<Vec<Apprentice>, Unfit> {
     let opening = |user: &BalabitUser| {
         let pointer = user.training[0].events().take(ENROLMENT_EVENTS).pointer.into();
         method.samples([&Recording { pointer, ..Recording::default() }])
     };
     let samples: Vec<Samples> = users.map(opening).collect();
-    let members: Vec<Member<'_>> = (0..).zip(&samples).map(|(key, samples)| Member { key, samples }).collect();
+    let members: Vec<Member<'_>> =
+        (0..).zip(&samples).map(|(key, samples)| Member { key, samples }).collect();
     let population = Arc::new(fit_population(FEATURES, &members, &method.policy.window)?);
     Ok(members.into_iter().map(|member| Apprentice::new(member, population.clone())).collect())
 }
 
 fn challenges(method: &Method, scorer: &Arc<dyn Scorer>, events: Events<'_>) -> usize {
     let mut count = 0;
-    method.play(scorer, events, |chunk| count += usize::from(chunk.decision.directive == Directive::Challenge));
+    method.play(scorer, events, |chunk| {
+        count += usize::from(chunk.decision.directive == Directive::Challenge)
+    });
     count
 }

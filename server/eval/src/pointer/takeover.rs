@@ -44,7 +44,12 @@ pub(super) fn run(method: &Method, data: &Balabit) -> anyhow::Result<Report> {
         let people: Vec<Samples> = owners.iter().map(|owner| samples[*owner].clone()).collect();
         for (owner, scorer) in owners.into_iter().zip(&method.enrol_all(&people)?) {
             let own = &work[owner];
-            if std::env::var("DBG").is_ok() { eprintln!("DUMP {}", serde_json::json!({"u": users[owner].name, "t": scorer.threshold(1.0).value, "t10": scorer.threshold(0.1).value, "le": users[owner].legal.iter().map(|s| method.log_odds(scorer, s.events())).collect::<Vec<_>>(), "st": strangers.iter().map(|s| method.log_odds(scorer, work[*s].events())).collect::<Vec<_>>()})); }
+            if std::env::var("DBG").is_ok() {
+                eprintln!(
+                    "DUMP {}",
+                    serde_json::json!({"u": users[owner].name, "t": scorer.threshold(1.0).value, "t10": scorer.threshold(0.1).value, "le": users[owner].legal.iter().map(|s| method.log_odds(scorer, s.events())).collect::<Vec<_>>(), "st": strangers.iter().map(|s| method.log_odds(scorer, work[*s].events())).collect::<Vec<_>>()})
+                );
+            }
             days.push(Work::judge(method, scorer, owner, own));
             let take_over = |thief: &Recording| takeovers(method, scorer, owner, own, thief);
             for stranger in strangers.iter().map(|stranger| &work[*stranger]) {

@@ -15,7 +15,7 @@ type KeyAndExpiry = (Arc<Key>, Option<Millis>);
 #[derive(Default)]
 pub(crate) struct Keys {
     /// By hash.
-known: ArcSwap<HashMap<[u8; 32], KeyAndExpiry>>,
+    known: ArcSwap<HashMap<[u8; 32], KeyAndExpiry>>,
     /// Keeps an older reading of the store from replacing a newer one.
     reading: tokio::sync::Mutex<()>,
 }
@@ -27,7 +27,11 @@ impl Keys {
     }
 
     pub(crate) fn end_expired_streams(&self) {
-        self.known.load().values().filter(|(_, expires)| has_passed(*expires)).for_each(|(key, _)| key.ended.cancel());
+        self.known
+            .load()
+            .values()
+            .filter(|(_, expires)| has_passed(*expires))
+            .for_each(|(key, _)| key.ended.cancel());
     }
 }
 
@@ -39,7 +43,9 @@ impl Tenant {
             let create = || Arc::new(Key { id, scopes, ended: self.draining.child_token() });
             new.insert(hash, (old.get(&hash).map_or_else(create, |(key, _)| key.clone()), expires));
         }
-        old.iter().filter(|(hash, _)| !new.contains_key(*hash)).for_each(|(_, (key, _))| key.ended.cancel());
+        old.iter()
+            .filter(|(hash, _)| !new.contains_key(*hash))
+            .for_each(|(_, (key, _))| key.ended.cancel());
         self.keys.known.store(new.into());
         Ok(())
     }
@@ -57,12 +63,18 @@ impl Tenant {
         let (id, secret) = (hex::encode(rand::random::<[u8; 6]>()), new_secret());
         let hash = *blake3::hash(secret.as_bytes()).as_bytes();
         let record = ApiKeyRecord { id, name, hash, scopes, created: now(), expires: None };
-        self.store.put_api_keys(&Vec::from_iter(replaced.into_iter().chain([record.clone()]))).await?;
+        self.store
+            .put_api_keys(&Vec::from_iter(replaced.into_iter().chain([record.clone()])))
+            .await?;
         self.reload_keys().await?;
         Ok((record, secret))
     }
 
-    pub(crate) async fn rotate_key(&self, id: &str, overlap: Millis) -> Result<(ApiKeyRecord, String)> {
+    pub(crate) async fn rotate_key(
+        &self,
+        id: &str,
+        overlap: Millis,
+    ) -> Result<(ApiKeyRecord, String)> {
         let mut old = self.key(id).await?;
         old.expires = Some(old.expires.unwrap_or(Millis::MAX).min(now() + overlap));
         self.create_key(old.name.clone(), old.scopes.clone(), Some(old)).await
@@ -74,7 +86,12 @@ impl Tenant {
     }
 
     async fn key(&self, id: &str) -> Result<ApiKeyRecord> {
-        self.store.api_keys().await?.into_iter().find(|key| key.id == id).ok_or(Error::Unknown("key"))
+        self.store
+            .api_keys()
+            .await?
+            .into_iter()
+            .find(|key| key.id == id)
+            .ok_or(Error::Unknown("key"))
     }
 }
 

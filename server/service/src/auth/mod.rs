@@ -45,14 +45,30 @@ impl Caller {
         let (ended, draining) = (self.key.ended.clone(), self.tenant.draining.clone());
         async move {
             ended.cancelled().await;
-            if draining.is_cancelled() { Error::Draining } else { Error::Key("the API key was revoked or has expired") }
+            if draining.is_cancelled() {
+                Error::Draining
+            } else {
+                Error::Key("the API key was revoked or has expired")
+            }
         }
     }
 
     /// An audit entry for something that this caller does now.
-    pub(crate) fn did(&self, action: &str, user: Option<&str>, detail: impl Into<String>) -> AuditEntry {
+    pub(crate) fn did(
+        &self,
+        action: &str,
+        user: Option<&str>,
+        detail: impl Into<String>,
+    ) -> AuditEntry {
         let (actor, action, user) = (self.key.id.clone(), action.into(), user.map(str::to_owned));
-        AuditEntry { time: now(), action, actor, user, detail: detail.into(), ..AuditEntry::default() }
+        AuditEntry {
+            time: now(),
+            action,
+            actor,
+            user,
+            detail: detail.into(),
+            ..AuditEntry::default()
+        }
     }
 }
 
@@ -60,7 +76,11 @@ impl Key {
     const ROOT: &str = "admin.key";
 
     pub(crate) fn root(draining: &CancellationToken) -> Arc<Self> {
-        Arc::new(Self { id: Self::ROOT.into(), scopes: vec![Scope::Admin], ended: draining.clone() })
+        Arc::new(Self {
+            id: Self::ROOT.into(),
+            scopes: vec![Scope::Admin],
+            ended: draining.clone(),
+        })
     }
 }
 
@@ -68,22 +88,33 @@ impl Deployment {
     /// `own` is the value of [`KEY_HEADER`], which is for requests whose `Authorization` is the
     /// user's. The root key acts for another tenant when it is followed by `@` and that name.
     pub(crate) fn admit(&self, own: Option<&str>, authorization: Option<&str>) -> Result<Caller> {
-        let missing = Error::Key("send the API key as `authorization: Bearer KEY` or `x-stillme-key: KEY`");
+        let missing =
+            Error::Key("send the API key as `authorization: Bearer KEY` or `x-stillme-key: KEY`");
         let presented = own.or_else(|| bearer(authorization?)).ok_or(missing)?.trim();
         let (secret, tenant) = presented.split_once('@').unwrap_or((presented, DEFAULT_TENANT));
         // Hashes are compared, so the time taken tells nothing about a key.
         let hash = blake3::hash(secret.as_bytes());
         if hash == self.root_hash {
-            let tenant = self.tenant(tenant).map_err(|_| Error::Key("the tenant is not configured"))?;
+            let tenant =
+                self.tenant(tenant).map_err(|_| Error::Key("the tenant is not configured"))?;
             return Ok(Caller { tenant: tenant.clone(), key: self.root_key.clone() });
         }
-        let of = |tenant: &Arc<Tenant>| Some(Caller { key: tenant.keys.find(hash.as_bytes())?, tenant: tenant.clone() });
-        self.tenants.values().find_map(of).filter(|_| secret == presented).ok_or(Error::Key("the API key is not valid"))
+        let of = |tenant: &Arc<Tenant>| {
+            Some(Caller { key: tenant.keys.find(hash.as_bytes())?, tenant: tenant.clone() })
+        };
+        self.tenants
+            .values()
+            .find_map(of)
+            .filter(|_| secret == presented)
+            .ok_or(Error::Key("the API key is not valid"))
     }
 }
 
 pub(crate) fn bearer(authorization: &str) -> Option<&str> {
-    authorization.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim())
+    authorization
+        .split_once(' ')
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, token)| token.trim())
 }
 
 /// Refuses a gRPC call before its message is read, and gives the others their [`Caller`].
@@ -106,10 +137,12 @@ pub(crate) fn admin_key(data_dir: &Path) -> anyhow::Result<String> {
         let written = stillme_store::write_new(&path, format!("{}\n", new_secret()).as_bytes());
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let key = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    let key = std::fs::read_to_string(&path)
+        .with_context(|| format!("cannot read {}", path.display()))?;
     let key = key.trim();
     ensure!(
-        key.len() >= LEAST_KEY_BYTES && key.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'@'),
+        key.len() >= LEAST_KEY_BYTES
+            && key.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'@'),
         "{} must hold one key of {LEAST_KEY_BYTES} or more printable characters, without @; remove it to get a new one",
         path.display()
     );

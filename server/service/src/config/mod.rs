@@ -5,16 +5,16 @@ mod tables;
 
 pub use tables::*;
 
+use crate::deployment::DEFAULT_TENANT;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::{path::PathBuf, sync::Arc, time::Duration};
 use stillme_engine::{EnforcementPolicy, LearningPolicy, Policy};
+use stillme_features::context::Application;
 use stillme_groups::GroupSettings;
 use stillme_identity::{Oidc, Signals};
 use stillme_store::Location;
-use crate::deployment::DEFAULT_TENANT;
-use std::collections::BTreeMap;
-use stillme_features::context::Application;
 use stillme_training::paper::ModelSettings;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,13 +39,13 @@ pub struct Config {
     pub model: ModelSettings,
     pub context: Option<Arc<Application>>,
     pub groups: GroupSettings,
- pub enforcement: EnforcementPolicy,
- pub browser: Browser,
- pub oidc: Option<Oidc>,
- pub signals: Signals,
- pub tenants: BTreeMap<String, TenantConfig>,
- pub limits: Limits,
- pub retention: Retention,
+    pub enforcement: EnforcementPolicy,
+    pub browser: Browser,
+    pub oidc: Option<Oidc>,
+    pub signals: Signals,
+    pub tenants: BTreeMap<String, TenantConfig>,
+    pub limits: Limits,
+    pub retention: Retention,
     pub training: Training,
     pub telemetry: Telemetry,
 }
@@ -54,17 +54,27 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             data_dir: "stillme-data".into(),
-            store: "sled".into(), master_key_file: None,
+            store: "sled".into(),
+            master_key_file: None,
             listen: (Ipv4Addr::LOCALHOST, 50051).into(),
             http_listen: None,
-            public_url: None, tls: None,
-            danger_allow_plaintext: false, danger_record_events: false,
+            public_url: None,
+            tls: None,
+            danger_allow_plaintext: false,
+            danger_record_events: false,
             drain_deadline: Duration::from_secs(5),
             policy: Policy::default(),
             learning: LearningPolicy::default(),
             model: ModelSettings::default(),
             context: None,
-            groups: GroupSettings::default(), enforcement: EnforcementPolicy::default(), browser: Browser::default(), oidc: None, signals: Signals::default(), tenants: BTreeMap::new(), limits: Limits::default(), retention: Retention::default(),
+            groups: GroupSettings::default(),
+            enforcement: EnforcementPolicy::default(),
+            browser: Browser::default(),
+            oidc: None,
+            signals: Signals::default(),
+            tenants: BTreeMap::new(),
+            limits: Limits::default(),
+            retention: Retention::default(),
             training: Training::default(),
             telemetry: Telemetry::default(),
         }
@@ -119,7 +129,9 @@ impl Config {
             browser: own.browser,
             oidc: own.oidc,
             signals: own.signals,
-            public_url: top.public_url.map(|url| format!("{}/tenants/{name}", url.trim_end_matches('/'))),
+            public_url: top
+                .public_url
+                .map(|url| format!("{}/tenants/{name}", url.trim_end_matches('/'))),
             ..top
         }
     }
@@ -135,16 +147,23 @@ impl Config {
             ("training.", self.training.problems()),
             ("telemetry.", self.telemetry.problems()),
         ]);
-        if self.store != "sled" && !["postgres://", "postgresql://"].iter().any(|scheme| self.store.starts_with(scheme)) {
+        if self.store != "sled"
+            && !["postgres://", "postgresql://"].iter().any(|scheme| self.store.starts_with(scheme))
+        {
             problems.push(("store".into(), "must be \"sled\" or a postgres:// URL".into()));
         }
         for name in self.tenants.keys() {
-            let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
+            let is_plain =
+                name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
             if !is_plain || name.is_empty() || name == DEFAULT_TENANT {
                 let fault = "must be named with a-z, 0-9, - and _, and not \"default\", which is the top level";
                 problems.push((format!("tenants.{name}"), fault.into()));
             }
-            let own = self.for_tenant(name).tenant_problems().into_iter().filter(|problem| !top.contains(problem));
+            let own = self
+                .for_tenant(name)
+                .tenant_problems()
+                .into_iter()
+                .filter(|problem| !top.contains(problem));
             problems.extend(within([(&*format!("tenants.{name}."), own.collect())]));
         }
         problems
@@ -157,7 +176,10 @@ impl Config {
             ("learning.", self.learning.problems()),
             ("enforcement.", self.enforcement.problems()),
             ("model.", self.model.problems()),
-            ("context.", self.context.as_ref().map(|context| context.problems()).unwrap_or_default()),
+            (
+                "context.",
+                self.context.as_ref().map(|context| context.problems()).unwrap_or_default(),
+            ),
             ("groups.", self.groups.problems()),
             ("browser.", self.browser.problems()),
             ("oidc.", self.oidc.as_ref().map(|oidc| oidc.problems(plaintext)).unwrap_or_default()),
@@ -168,10 +190,15 @@ impl Config {
     fn exposure_problems(&self) -> Problems {
         let exposed = |(key, address): (&str, Option<SocketAddr>)| {
             let address = address.filter(|address| !address.ip().is_loopback())?;
-            let fault = format!("{address} is not a loopback address, and needs a [tls] table or danger_allow_plaintext");
+            let fault = format!(
+                "{address} is not a loopback address, and needs a [tls] table or danger_allow_plaintext"
+            );
             (self.tls.is_none() && !self.danger_allow_plaintext).then(|| (key.to_owned(), fault))
         };
-        [("listen", Some(self.listen)), ("http_listen", self.http_listen)].into_iter().filter_map(exposed).collect()
+        [("listen", Some(self.listen)), ("http_listen", self.http_listen)]
+            .into_iter()
+            .filter_map(exposed)
+            .collect()
     }
 }
 

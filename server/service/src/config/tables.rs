@@ -38,10 +38,11 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             sessions: 250_000,
-            streams: 20_000, connections: 4_096,
+            streams: 20_000,
+            connections: 4_096,
             events_per_second: 2_000,
             session_idle: Duration::from_secs(30 * 60),
-            
+
             profile_cache_mib: 256,
             learning_sessions: 4_096,
         }
@@ -80,7 +81,13 @@ pub struct Retention {
 
 impl Default for Retention {
     fn default() -> Self {
-        Self { profiles: 365 * DAY, holds: 90 * DAY, audit: 90 * DAY, audit_entries: 1_000_000, recordings: 7 * DAY }
+        Self {
+            profiles: 365 * DAY,
+            holds: 90 * DAY,
+            audit: 90 * DAY,
+            audit_entries: 1_000_000,
+            recordings: 7 * DAY,
+        }
     }
 }
 
@@ -174,9 +181,15 @@ impl Browser {
     pub(super) fn problems(&self) -> Problems {
         let mut problems = out_of_range([("token_ttl", self.token_ttl.as_secs(), 2, 3600)]);
         for (index, origin) in self.origins.iter().enumerate() {
-            let host = origin.strip_prefix("https://").or(origin.strip_prefix("http://")).unwrap_or_default();
+            let host = origin
+                .strip_prefix("https://")
+                .or(origin.strip_prefix("http://"))
+                .unwrap_or_default();
             if host.is_empty() || host.contains(['/', '*']) {
-                problems.push((format!("origins[{index}]"), "must be like https://app.example, with no path or *".into()));
+                problems.push((
+                    format!("origins[{index}]"),
+                    "must be like https://app.example, with no path or *".into(),
+                ));
             }
         }
         problems
@@ -185,7 +198,12 @@ impl Browser {
 
 impl Retention {
     pub(super) fn problems(&self) -> Problems {
-        let spans = [("profiles", self.profiles), ("holds", self.holds), ("audit", self.audit), ("recordings", self.recordings)];
+        let spans = [
+            ("profiles", self.profiles),
+            ("holds", self.holds),
+            ("audit", self.audit),
+            ("recordings", self.recordings),
+        ];
         out_of_range(spans.map(|(key, span)| (key, span.as_secs(), 1, 100 * 365 * DAY.as_secs())))
     }
 }

@@ -1,23 +1,36 @@
 //! `stillme.v1.AdminService`.
 
-use super::{Api, Replies, Reply, admit, page_size, page_token, produced, uninterrupted, wire_audit_entry};
+use super::{
+    Api, Replies, Reply, admit, page_size, page_token, produced, uninterrupted, wire_audit_entry,
+};
 use crate::error::{Error, check_name};
 use stillme_engine::Millis;
 use stillme_proto::v1::{self, admin_service_server::AdminService};
 use stillme_store::{ApiKeyRecord, AuditQuery, Scope};
 use tonic::{Request, Response};
 
-const SCOPES: [(v1::Scope, Scope); 3] =
-    [(v1::Scope::Ingest, Scope::Ingest), (v1::Scope::Decide, Scope::Decide), (v1::Scope::Admin, Scope::Admin)];
+const SCOPES: [(v1::Scope, Scope); 3] = [
+    (v1::Scope::Ingest, Scope::Ingest),
+    (v1::Scope::Decide, Scope::Decide),
+    (v1::Scope::Admin, Scope::Admin),
+];
 
 #[tonic::async_trait]
 impl AdminService for Api {
     type BackupStream = Replies<v1::BackupResponse>;
 
-    async fn create_key(&self, request: Request<v1::CreateKeyRequest>) -> Reply<v1::CreateKeyResponse> {
-        let (caller, tenant, v1::CreateKeyRequest { name, scopes: asked }) = admit(request, Scope::Admin)?;
+    async fn create_key(
+        &self,
+        request: Request<v1::CreateKeyRequest>,
+    ) -> Reply<v1::CreateKeyResponse> {
+        let (caller, tenant, v1::CreateKeyRequest { name, scopes: asked }) =
+            admit(request, Scope::Admin)?;
         check_name("name", &name)?;
-        let scopes: Vec<Scope> = SCOPES.iter().filter(|(wire, _)| asked.contains(&(*wire).into())).map(|(_, scope)| *scope).collect();
+        let scopes: Vec<Scope> = SCOPES
+            .iter()
+            .filter(|(wire, _)| asked.contains(&(*wire).into()))
+            .map(|(_, scope)| *scope)
+            .collect();
         if scopes.is_empty() {
             Err(Error::Invalid("scopes must hold ingest, decide or admin".into()))?;
         }
@@ -29,24 +42,38 @@ impl AdminService for Api {
         .await
     }
 
-    async fn list_keys(&self, request: Request<v1::ListKeysRequest>) -> Reply<v1::ListKeysResponse> {
+    async fn list_keys(
+        &self,
+        request: Request<v1::ListKeysRequest>,
+    ) -> Reply<v1::ListKeysResponse> {
         let (_, tenant, _) = admit(request, Scope::Admin)?;
         let mut keys = tenant.store.api_keys().await.map_err(Error::from)?;
         keys.sort_by_key(|key| key.created);
         Ok(Response::new(v1::ListKeysResponse { keys: keys.into_iter().map(wire_key).collect() }))
     }
 
-    async fn rotate_key(&self, request: Request<v1::RotateKeyRequest>) -> Reply<v1::RotateKeyResponse> {
-        let (caller, tenant, v1::RotateKeyRequest { id, overlap_seconds }) = admit(request, Scope::Admin)?;
+    async fn rotate_key(
+        &self,
+        request: Request<v1::RotateKeyRequest>,
+    ) -> Reply<v1::RotateKeyResponse> {
+        let (caller, tenant, v1::RotateKeyRequest { id, overlap_seconds }) =
+            admit(request, Scope::Admin)?;
         uninterrupted(async move {
-            let (key, secret) = tenant.rotate_key(&id, Millis::from(overlap_seconds) * 1000).await?;
-            tenant.store.audit(&[caller.did("rotate_key", None, format!("{id} to {}", key.id))]).await?;
+            let (key, secret) =
+                tenant.rotate_key(&id, Millis::from(overlap_seconds) * 1000).await?;
+            tenant
+                .store
+                .audit(&[caller.did("rotate_key", None, format!("{id} to {}", key.id))])
+                .await?;
             Ok(v1::RotateKeyResponse { key: Some(wire_key(key)), secret })
         })
         .await
     }
 
-    async fn revoke_key(&self, request: Request<v1::RevokeKeyRequest>) -> Reply<v1::RevokeKeyResponse> {
+    async fn revoke_key(
+        &self,
+        request: Request<v1::RevokeKeyRequest>,
+    ) -> Reply<v1::RevokeKeyResponse> {
         let (caller, tenant, v1::RevokeKeyRequest { id }) = admit(request, Scope::Admin)?;
         uninterrupted(async move {
             tenant.revoke_key(&id).await?;
@@ -56,23 +83,35 @@ impl AdminService for Api {
         .await
     }
 
-    async fn query_audit(&self, request: Request<v1::QueryAuditRequest>) -> Reply<v1::QueryAuditResponse> {
+    async fn query_audit(
+        &self,
+        request: Request<v1::QueryAuditRequest>,
+    ) -> Reply<v1::QueryAuditResponse> {
         let (_, tenant, request) = admit(request, Scope::Admin)?;
         let query = AuditQuery {
             user: (!request.user_id.is_empty()).then(|| tenant.store.user_key(&request.user_id)),
-            times: request.start_time_ms..if request.end_time_ms == 0 { Millis::MAX } else { request.end_time_ms },
+            times: request.start_time_ms..if request.end_time_ms == 0 {
+                Millis::MAX
+            } else {
+                request.end_time_ms
+            },
             cursor: page_token(&request.page_token)?,
             limit: page_size(request.page_size),
         };
         let (entries, next) = tenant.store.audit_entries(query).await.map_err(Error::from)?;
         let entries = entries.into_iter().map(wire_audit_entry).collect();
-        Ok(Response::new(v1::QueryAuditResponse { entries, next_page_token: next.map(hex::encode).unwrap_or_default() }))
+        Ok(Response::new(v1::QueryAuditResponse {
+            entries,
+            next_page_token: next.map(hex::encode).unwrap_or_default(),
+        }))
     }
 
     async fn backup(&self, request: Request<v1::BackupRequest>) -> Reply<Self::BackupStream> {
         let (caller, tenant, _) = admit(request, Scope::Admin)?;
         if !caller.is_root() {
-            Err(Error::Forbidden("a backup holds every tenant, so it needs the server's own admin.key"))?;
+            Err(Error::Forbidden(
+                "a backup holds every tenant, so it needs the server's own admin.key",
+            ))?;
         }
         let deployment = self.deployment.clone();
         let back_up = |pieces| async move {
@@ -84,7 +123,10 @@ impl AdminService for Api {
 }
 
 fn wire_key(key: ApiKeyRecord) -> v1::Key {
-    let scopes = SCOPES.iter().filter(|(_, scope)| key.scopes.contains(scope)).map(|(wire, _)| (*wire).into());
+    let scopes = SCOPES
+        .iter()
+        .filter(|(_, scope)| key.scopes.contains(scope))
+        .map(|(wire, _)| (*wire).into());
     v1::Key {
         scopes: scopes.collect(),
         id: key.id,

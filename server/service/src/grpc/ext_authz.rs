@@ -11,7 +11,8 @@ use tonic::{Request, Response, Status};
 impl Authorization for Api {
     async fn check(&self, request: Request<CheckRequest>) -> Reply<CheckResponse> {
         let (_, tenant, request) = admit(request, Scope::Decide)?;
-        let extensions = request.attributes.iter().flat_map(|attributes| &attributes.context_extensions);
+        let extensions =
+            request.attributes.iter().flat_map(|attributes| &attributes.context_extensions);
         let demand = demand(extensions.map(|(name, value)| (name.as_str(), value.as_str())))?;
         let headers = request.get_client_headers();
         let credentials = Credentials::from_headers(|name| headers?.get(name).map(String::as_str));
@@ -23,7 +24,10 @@ impl Authorization for Api {
             return Err(Status::unavailable(cause));
         }
         let mut denial = DeniedHttpResponseBuilder::new();
-        denial.set_http_status(HttpStatusCode::try_from(i32::from(status.as_u16())).unwrap_or(HttpStatusCode::Forbidden));
+        denial.set_http_status(
+            HttpStatusCode::try_from(i32::from(status.as_u16()))
+                .unwrap_or(HttpStatusCode::Forbidden),
+        );
         for (name, value) in headers {
             denial.add_header(name, value, None, false);
         }

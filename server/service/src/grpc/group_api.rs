@@ -9,7 +9,10 @@ use tonic::{Request, Response};
 
 #[tonic::async_trait]
 impl GroupService for Api {
-    async fn discover_groups(&self, request: Request<v1::DiscoverGroupsRequest>) -> Reply<v1::DiscoverGroupsResponse> {
+    async fn discover_groups(
+        &self,
+        request: Request<v1::DiscoverGroupsRequest>,
+    ) -> Reply<v1::DiscoverGroupsResponse> {
         let (caller, tenant, _) = admit(request, Scope::Admin)?;
         uninterrupted(async move {
             tenant.discover_groups().await?;
@@ -19,16 +22,25 @@ impl GroupService for Api {
         .await
     }
 
-    async fn list_groups(&self, request: Request<v1::ListGroupsRequest>) -> Reply<v1::ListGroupsResponse> {
+    async fn list_groups(
+        &self,
+        request: Request<v1::ListGroupsRequest>,
+    ) -> Reply<v1::ListGroupsResponse> {
         let (_, tenant, _) = admit(request, Scope::Admin)?;
         Ok(Response::new(v1::ListGroupsResponse { groups: groups(&tenant) }))
     }
 
-    async fn assign_group(&self, request: Request<v1::AssignGroupRequest>) -> Reply<v1::AssignGroupResponse> {
-        let (caller, tenant, v1::AssignGroupRequest { user_id, group }) = admit(request, Scope::Admin)?;
+    async fn assign_group(
+        &self,
+        request: Request<v1::AssignGroupRequest>,
+    ) -> Reply<v1::AssignGroupResponse> {
+        let (caller, tenant, v1::AssignGroupRequest { user_id, group }) =
+            admit(request, Scope::Admin)?;
         check_name("user_id", &user_id)?;
         uninterrupted(async move {
-            tenant.assign_group(&user_id, Some(group.clone()).filter(|group| !group.is_empty())).await?;
+            tenant
+                .assign_group(&user_id, Some(group.clone()).filter(|group| !group.is_empty()))
+                .await?;
             tenant.store.audit(&[caller.did("assign_group", Some(&user_id), group)]).await?;
             Ok(v1::AssignGroupResponse {})
         })
@@ -50,7 +62,12 @@ fn groups(tenant: &Tenant) -> Option<v1::Groups> {
 }
 
 fn group(group: &Group) -> v1::Group {
-    let contrast = |&Contrast { ref feature, own, others, effect, .. }| v1::Contrast { feature: feature.clone(), own, others, effect };
+    let contrast = |&Contrast { ref feature, own, others, effect, .. }| v1::Contrast {
+        feature: feature.clone(),
+        own,
+        others,
+        effect,
+    };
     v1::Group {
         name: group.name.clone(),
         members: group.members as u32,

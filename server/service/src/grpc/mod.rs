@@ -42,7 +42,10 @@ pub(crate) struct Api {
 }
 
 /// Health and reflection need no key: probes cannot send one, and the schema is public.
-pub(crate) async fn routes(deployment: Arc<Deployment>, streams: usize) -> anyhow::Result<(Routes, HealthReporter)> {
+pub(crate) async fn routes(
+    deployment: Arc<Deployment>,
+    streams: usize,
+) -> anyhow::Result<(Routes, HealthReporter)> {
     let (gate, streams) = (Gate(deployment.clone()), Arc::new(Semaphore::new(streams)));
     let api = Api { deployment, streams };
     let (reporter, health) = tonic_health::server::health_reporter();
@@ -51,7 +54,9 @@ pub(crate) async fn routes(deployment: Arc<Deployment>, streams: usize) -> anyho
             .register_encoded_file_descriptor_set(stillme_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let mut routes = Routes::new(health).add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
+    let mut routes = Routes::new(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?);
     macro_rules! serve {
         ($($server:ident),*) => {$(
             let server = $server::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -59,24 +64,37 @@ pub(crate) async fn routes(deployment: Arc<Deployment>, streams: usize) -> anyho
             reporter.set_serving::<$server<Api>>().await;
         )*};
     }
-    serve!(SessionServiceServer, ProfileServiceServer, GroupServiceServer, AdminServiceServer, AuthorizationServer);
+    serve!(
+        SessionServiceServer,
+        ProfileServiceServer,
+        GroupServiceServer,
+        AdminServiceServer,
+        AuthorizationServer
+    );
     Ok((routes, reporter))
 }
 
 /// The caller, their tenant and their message, if they have the scope.
 fn admit<T>(mut request: Request<T>, scope: Scope) -> Result<(Caller, Arc<Tenant>, T)> {
-    let caller: Caller = request.extensions_mut().remove().ok_or(Error::Key("the call has no API key"))?;
+    let caller: Caller =
+        request.extensions_mut().remove().ok_or(Error::Key("the call has no API key"))?;
     let tenant = caller.tenant(scope)?.clone();
     Ok((caller, tenant, request.into_inner()))
 }
 
 /// Runs on its own task, so that a caller who hangs up cannot leave a change half made.
-async fn uninterrupted<T: Send + 'static>(change: impl Future<Output = Result<T>> + Send + 'static) -> Reply<T> {
+async fn uninterrupted<T: Send + 'static>(
+    change: impl Future<Output = Result<T>> + Send + 'static,
+) -> Reply<T> {
     Ok(Response::new(tokio::spawn(change.in_current_span()).await.map_err(Error::from)??))
 }
 
 /// Streams what `produce` sends, and then its error if it has one.
-fn produced<P: Send + 'static, T: Send + 'static, F: Future<Output = Result<()>> + Send + 'static>(
+fn produced<
+    P: Send + 'static,
+    T: Send + 'static,
+    F: Future<Output = Result<()>> + Send + 'static,
+>(
     produce: impl FnOnce(mpsc::Sender<P>) -> F,
     message: fn(P) -> T,
 ) -> Response<Replies<T>> {

@@ -22,26 +22,40 @@ impl ProfileService for Api {
     type EnrollStream = Replies<v1::EnrollResponse>;
     type ExportUserStream = Replies<v1::ExportUserResponse>;
 
-    async fn enroll(&self, request: Request<Streaming<v1::EnrollRequest>>) -> Reply<Self::EnrollStream> {
+    async fn enroll(
+        &self,
+        request: Request<Streaming<v1::EnrollRequest>>,
+    ) -> Reply<Self::EnrollStream> {
         let (caller, tenant, pieces) = admit(request, Scope::Admin)?;
         let (progress, shares) = watch::channel(0.0);
         let task = tokio::spawn(enrol(caller, tenant, pieces, progress).in_current_span());
-        let shares = tokio_stream::StreamExt::throttle(WatchStream::from_changes(shares), PROGRESS_INTERVAL);
+        let shares =
+            tokio_stream::StreamExt::throttle(WatchStream::from_changes(shares), PROGRESS_INTERVAL);
         let statuses = stream::once(async move {
             let statuses = task.await.map_err(Error::from)??;
             Ok::<_, Status>(stream::iter(statuses).map(|status| Ok(Update::Status(status))))
         });
         let updates = shares.map(|share| Ok(Update::Progress(share))).chain(statuses.try_flatten());
-        Ok(Response::new(updates.map_ok(|update| v1::EnrollResponse { update: Some(update) }).boxed()))
+        Ok(Response::new(
+            updates.map_ok(|update| v1::EnrollResponse { update: Some(update) }).boxed(),
+        ))
     }
 
-    async fn get_profile(&self, request: Request<v1::GetProfileRequest>) -> Reply<v1::GetProfileResponse> {
+    async fn get_profile(
+        &self,
+        request: Request<v1::GetProfileRequest>,
+    ) -> Reply<v1::GetProfileResponse> {
         let (_, tenant, request) = admit(request, Scope::Admin)?;
         check_name("user_id", &request.user_id)?;
-        Ok(Response::new(v1::GetProfileResponse { status: Some(tenant.status(&request.user_id).await?) }))
+        Ok(Response::new(v1::GetProfileResponse {
+            status: Some(tenant.status(&request.user_id).await?),
+        }))
     }
 
-    async fn list_profiles(&self, request: Request<v1::ListProfilesRequest>) -> Reply<v1::ListProfilesResponse> {
+    async fn list_profiles(
+        &self,
+        request: Request<v1::ListProfilesRequest>,
+    ) -> Reply<v1::ListProfilesResponse> {
         let (_, tenant, request) = admit(request, Scope::Admin)?;
         let after = page_token(&request.page_token)?.map(UserKey);
         let (statuses, next) = tenant.statuses(after, page_size(request.page_size)).await?;
@@ -49,26 +63,40 @@ impl ProfileService for Api {
         Ok(Response::new(v1::ListProfilesResponse { statuses, next_page_token }))
     }
 
-    async fn retrain_profile(&self, request: Request<v1::RetrainProfileRequest>) -> Reply<v1::RetrainProfileResponse> {
+    async fn retrain_profile(
+        &self,
+        request: Request<v1::RetrainProfileRequest>,
+    ) -> Reply<v1::RetrainProfileResponse> {
         let (caller, tenant, v1::RetrainProfileRequest { user_id }) = admit(request, Scope::Admin)?;
         check_name("user_id", &user_id)?;
         uninterrupted(async move {
-            Ok(v1::RetrainProfileResponse { status: audited(&caller, "retrain", tenant.retrain(&user_id).await?).await? })
+            Ok(v1::RetrainProfileResponse {
+                status: audited(&caller, "retrain", tenant.retrain(&user_id).await?).await?,
+            })
         })
         .await
     }
 
-    async fn reset_profile(&self, request: Request<v1::ResetProfileRequest>) -> Reply<v1::ResetProfileResponse> {
+    async fn reset_profile(
+        &self,
+        request: Request<v1::ResetProfileRequest>,
+    ) -> Reply<v1::ResetProfileResponse> {
         let (caller, tenant, v1::ResetProfileRequest { user_id }) = admit(request, Scope::Admin)?;
         check_name("user_id", &user_id)?;
         uninterrupted(async move {
-            Ok(v1::ResetProfileResponse { status: audited(&caller, "reset", tenant.reset(&user_id).await?).await? })
+            Ok(v1::ResetProfileResponse {
+                status: audited(&caller, "reset", tenant.reset(&user_id).await?).await?,
+            })
         })
         .await
     }
 
-    async fn roll_back_profile(&self, request: Request<v1::RollBackProfileRequest>) -> Reply<v1::RollBackProfileResponse> {
-        let (caller, tenant, v1::RollBackProfileRequest { user_id, version }) = admit(request, Scope::Admin)?;
+    async fn roll_back_profile(
+        &self,
+        request: Request<v1::RollBackProfileRequest>,
+    ) -> Reply<v1::RollBackProfileResponse> {
+        let (caller, tenant, v1::RollBackProfileRequest { user_id, version }) =
+            admit(request, Scope::Admin)?;
         check_name("user_id", &user_id)?;
         uninterrupted(async move {
             let status = tenant.roll_back(&user_id, version).await?;
@@ -77,7 +105,10 @@ impl ProfileService for Api {
         .await
     }
 
-    async fn export_user(&self, request: Request<v1::ExportUserRequest>) -> Reply<Self::ExportUserStream> {
+    async fn export_user(
+        &self,
+        request: Request<v1::ExportUserRequest>,
+    ) -> Reply<Self::ExportUserStream> {
         let (caller, tenant, v1::ExportUserRequest { user_id }) = admit(request, Scope::Admin)?;
         check_name("user_id", &user_id)?;
         let export = |lines| async move {
@@ -87,7 +118,10 @@ impl ProfileService for Api {
         Ok(produced(export, |line| v1::ExportUserResponse { line }))
     }
 
-    async fn erase_user(&self, request: Request<v1::EraseUserRequest>) -> Reply<v1::EraseUserResponse> {
+    async fn erase_user(
+        &self,
+        request: Request<v1::EraseUserRequest>,
+    ) -> Reply<v1::EraseUserResponse> {
         let (caller, tenant, v1::EraseUserRequest { user_id }) = admit(request, Scope::Admin)?;
         check_name("user_id", &user_id)?;
         uninterrupted(async move {
@@ -101,7 +135,11 @@ impl ProfileService for Api {
     }
 }
 
-async fn audited(caller: &Caller, action: &str, status: v1::ProfileStatus) -> Result<Option<v1::ProfileStatus>> {
+async fn audited(
+    caller: &Caller,
+    action: &str,
+    status: v1::ProfileStatus,
+) -> Result<Option<v1::ProfileStatus>> {
     audit(caller, action, std::slice::from_ref(&status)).await.map(|()| Some(status))
 }
 
@@ -110,7 +148,11 @@ async fn audit(caller: &Caller, action: &str, statuses: &[v1::ProfileStatus]) ->
         model_version: status.version,
         ..caller.did(action, Some(&status.user_id), "")
     };
-    Ok(caller.tenant(Scope::Admin)?.store.audit(&statuses.iter().map(entry).collect::<Vec<_>>()).await?)
+    Ok(caller
+        .tenant(Scope::Admin)?
+        .store
+        .audit(&statuses.iter().map(entry).collect::<Vec<_>>())
+        .await?)
 }
 
 async fn enrol(
@@ -121,9 +163,12 @@ async fn enrol(
 ) -> std::result::Result<Vec<v1::ProfileStatus>, Status> {
     let mut next = async || {
         let piece = tokio::time::timeout(ENROLMENT_SILENCE, pieces.message()).await;
-        let piece = piece.map_err(|_| Status::deadline_exceeded("no recording arrived for two minutes"))??;
+        let piece = piece
+            .map_err(|_| Status::deadline_exceeded("no recording arrived for two minutes"))??;
         // tonic shows a cancelled stream as one that ended, so the end alone proves nothing.
-        piece.ok_or_else(|| Status::invalid_argument("the stream ended without `commit`; nothing was stored"))
+        piece.ok_or_else(|| {
+            Status::invalid_argument("the stream ended without `commit`; nothing was stored")
+        })
     };
     let mut piece = next().await?;
     let mut enrolment = Enrolment::begin(&tenant, &piece.model)?;

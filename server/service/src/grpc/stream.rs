@@ -34,7 +34,7 @@ pub(crate) struct Replies {
     held_by_session: HashMap<String, usize>,
     events_in_turn: usize,
     /// Resolves when the caller's key is revoked or the server drains.
-ended: BoxFuture<'static, Error>,
+    ended: BoxFuture<'static, Error>,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -42,7 +42,9 @@ impl Replies {
     pub(super) fn new(
         tenant: Arc<Tenant>,
         batches: Streaming<v1::StreamEventsRequest>,
-        ended: BoxFuture<'static, Error>, permit: OwnedSemaphorePermit) -> Self {
+        ended: BoxFuture<'static, Error>,
+        permit: OwnedSemaphorePermit,
+    ) -> Self {
         Self {
             ended,
             tenant,
@@ -76,8 +78,16 @@ impl Replies {
                 Some(commit) => commit.await,
                 None => Ok(None),
             };
-            reply(batch, instead.and_then(|instead| result.map(|ingested| Ingested { answer: instead.unwrap_or(ingested.answer), ..ingested })))
-}));
+            reply(
+                batch,
+                instead.and_then(|instead| {
+                    result.map(|ingested| Ingested {
+                        answer: instead.unwrap_or(ingested.answer),
+                        ..ingested
+                    })
+                }),
+            )
+        }));
         None
     }
 
@@ -129,7 +139,7 @@ impl Stream for Replies {
                         this.events_in_turn = 0;
                         return Poll::Pending;
                     }
-                }
+                },
             }
         }
     }
@@ -143,7 +153,8 @@ fn reply(batch: v1::EventBatch, result: Result<Ingested>) -> StreamEventsRespons
                 message: error.to_string(),
             })
         },
-        |ingested| Outcome::Result(ingested.into()));
+        |ingested| Outcome::Result(ingested.into()),
+    );
     let v1::EventBatch { session_id, collector_id, sequence, .. } = batch;
     StreamEventsResponse { session_id, collector_id, sequence, outcome: Some(outcome) }
 }

@@ -88,52 +88,89 @@ impl Tenant {
     /// A token for the session, and when it expires.
     pub(crate) fn browser_token(&self, session: &LiveSession) -> Result<(String, Millis)> {
         let expires = now() + millis(self.settings.load().config.browser.token_ttl);
-        let sealed = self.store.seal_token(&Grant { session: session.id.to_string(), user: session.user.key, expires })?;
+        let sealed = self.store.seal_token(&Grant {
+            session: session.id.to_string(),
+            user: session.user.key,
+            expires,
+        })?;
         Ok((format!("{}.{}", self.name, BASE64_URL_SAFE_NO_PAD.encode(sealed)), expires))
     }
 
     fn allows(&self, origin: &str) -> bool {
-        self.settings.load().config.browser.origins.iter().any(|listed| listed.eq_ignore_ascii_case(origin))
+        self.settings
+            .load()
+            .config
+            .browser
+            .origins
+            .iter()
+            .any(|listed| listed.eq_ignore_ascii_case(origin))
     }
 }
 
 pub(super) async fn token(caller: Caller, request: Request) -> Result<Response> {
-    let (tenant, headers) = (caller.tenant(Scope::Ingest)?, joined_cookies(request.into_parts().0.headers));
-    let (session, _) = tenant.identify(&credentials(&headers)).await.map_err(|error| match error {
-        Error::Token(TokenError::Invalid(_)) => Error::Key("the request has no valid login"),
-        other => other,
-    })?;
+    let (tenant, headers) =
+        (caller.tenant(Scope::Ingest)?, joined_cookies(request.into_parts().0.headers));
+    let (session, _) =
+        tenant.identify(&credentials(&headers)).await.map_err(|error| match error {
+            Error::Token(TokenError::Invalid(_)) => Error::Key("the request has no valid login"),
+            other => other,
+        })?;
     let (token, _) = tenant.browser_token(&session)?;
-    Ok(private(json!({ "token": token, "expires_in": tenant.settings.load().config.browser.token_ttl.as_secs() })))
+    Ok(private(
+        json!({ "token": token, "expires_in": tenant.settings.load().config.browser.token_ttl.as_secs() }),
+    ))
 }
 
 pub(super) async fn events(State(deployment): Shared, request: Request) -> Response {
-    let (cors, origin) = (cors(&deployment, request.headers()), text(request.headers(), ORIGIN.as_str()).map(str::to_owned));
+    let (cors, origin) = (
+        cors(&deployment, request.headers()),
+        text(request.headers(), ORIGIN.as_str()).map(str::to_owned),
+    );
     let taken = async { take(&deployment, origin, json_body(request).await?).await };
     (cors, taken.await).into_response()
 }
 
 pub(super) async fn preflight(State(deployment): Shared, headers: HeaderMap) -> impl IntoResponse {
-    (StatusCode::NO_CONTENT, cors(&deployment, &headers), [(ACCESS_CONTROL_ALLOW_HEADERS, "content-type")])
+    (
+        StatusCode::NO_CONTENT,
+        cors(&deployment, &headers),
+        [(ACCESS_CONTROL_ALLOW_HEADERS, "content-type")],
+    )
 }
 
 async fn take(deployment: &Deployment, origin: Option<String>, post: Post) -> Result<Response> {
-    let (tenant, grant) = open(deployment, &post.token).ok_or(Error::Key("the token is not valid, or has expired"))?;
+    let (tenant, grant) = open(deployment, &post.token)
+        .ok_or(Error::Key("the token is not valid, or has expired"))?;
     if !origin.is_some_and(|origin| tenant.allows(&origin)) {
         return Err(Error::Forbidden("the request's Origin is not in browser.origins"));
     } else if post.batches.len() > MOST_BATCHES {
-        return Err(Error::Invalid(format!("{} batches; the limit is {MOST_BATCHES}", post.batches.len())));
+        return Err(Error::Invalid(format!(
+            "{} batches; the limit is {MOST_BATCHES}",
+            post.batches.len()
+        )));
     }
     let session = tenant.find_session(&grant.session).await?;
     if session.user.key != grant.user {
         return Err(Error::UnknownSession);
     }
     // A poll is not a use: a tab that is left open must not keep its session alive.
-let mut decision = session.glance(tenant);
+    let mut decision = session.glance(tenant);
     for PostedBatch { sequence, pointer, keys, app } in post.batches {
-        let events = v1::Events { pointer: Some(pointer), keys: Some(keys), app: app.into_iter().map(|event| event.0).collect() };
-        let (session_id, collector_id, device_id) = (grant.session.clone(), post.collector_id, post.device_id);
-        let batch = v1::EventBatch { session_id, collector_id, sequence, events: Some(events), device_id, flush: false };
+        let events = v1::Events {
+            pointer: Some(pointer),
+            keys: Some(keys),
+            app: app.into_iter().map(|event| event.0).collect(),
+        };
+        let (session_id, collector_id, device_id) =
+            (grant.session.clone(), post.collector_id, post.device_id);
+        let batch = v1::EventBatch {
+            session_id,
+            collector_id,
+            sequence,
+            events: Some(events),
+            device_id,
+            flush: false,
+        };
         decision = batch::submit(tenant, batch).await?.answer.decision;
     }
     let mut reply = json!({ "directive": decision.directive.name() });
@@ -152,7 +189,14 @@ fn open<'a>(deployment: &'a Deployment, token: &str) -> Option<(&'a Arc<Tenant>,
 
 /// Any tenant's origin may read an answer, since a page must also see that its token is no good.
 fn cors(deployment: &Deployment, request: &HeaderMap) -> HeaderMap {
-    let listed = |origin: &&HeaderValue| origin.to_str().is_ok_and(|origin| deployment.tenants.values().any(|tenant| tenant.allows(origin)));
-    let allowed = request.get(ORIGIN).filter(listed).map(|origin| (ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone()));
+    let listed = |origin: &&HeaderValue| {
+        origin
+            .to_str()
+            .is_ok_and(|origin| deployment.tenants.values().any(|tenant| tenant.allows(origin)))
+    };
+    let allowed = request
+        .get(ORIGIN)
+        .filter(listed)
+        .map(|origin| (ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone()));
     allowed.into_iter().chain([(VARY, HeaderValue::from_static("origin"))]).collect()
 }

@@ -36,19 +36,38 @@ pub(super) async fn session(caller: Caller, Query(wanted): Query<Wanted>) -> Res
 pub(super) async fn profiles(caller: Caller, Query(wanted): Query<Wanted>) -> Result<Response> {
     let tenant = caller.tenant(Scope::Admin)?;
     let (statuses, next) = match wanted.user.as_str() {
-        "" => tenant.statuses(page_token(&wanted.page_token)?.map(UserKey), PROFILES_IN_A_PAGE).await?,
+        "" => {
+            tenant
+                .statuses(page_token(&wanted.page_token)?.map(UserKey), PROFILES_IN_A_PAGE)
+                .await?
+        }
         user => (vec![tenant.status(user).await?], None),
     };
     let profiles: Vec<Value> = statuses.iter().map(json::status).collect();
-    Ok(private(json!({ "profiles": profiles, "next_page_token": next.map(|key| hex::encode(key.0)).unwrap_or_default() })))
+    Ok(private(
+        json!({ "profiles": profiles, "next_page_token": next.map(|key| hex::encode(key.0)).unwrap_or_default() }),
+    ))
 }
 
 fn survey(tenant: &Tenant) -> Value {
-    let mut sessions: Vec<_> = tenant.sessions.all().into_iter().map(|session| (session.glance(tenant), session)).collect();
-    let urgency = |directive| [Directive::Challenge, Directive::Terminate, Directive::Allow].iter().position(|at| *at == directive);
+    let mut sessions: Vec<_> = tenant
+        .sessions
+        .all()
+        .into_iter()
+        .map(|session| (session.glance(tenant), session))
+        .collect();
+    let urgency = |directive| {
+        [Directive::Challenge, Directive::Terminate, Directive::Allow]
+            .iter()
+            .position(|at| *at == directive)
+    };
     // Scores are not negative, so their bits sort as they do.
     sessions.sort_by_cached_key(|(decision, session)| {
-        (urgency(decision.directive), decision.score.map_or(u32::MAX, f32::to_bits), session.id.clone())
+        (
+            urgency(decision.directive),
+            decision.score.map_or(u32::MAX, f32::to_bits),
+            session.id.clone(),
+        )
     });
     let challenges = sessions.iter().take(MOST_ROWS).filter_map(|(decision, session)| {
         let challenge = decision.challenge?;

@@ -45,23 +45,33 @@ pub(crate) fn router(deployment: Arc<Deployment>) -> Router {
         .route("/metrics", get(metrics))
         .route("/healthz", get(health))
         .merge(assets::router())
-        
         .with_state(deployment)
 }
 
 /// Forward auth, for nginx and Traefik.
-async fn authorize(Query(settings): Query<Vec<(String, String)>>, caller: Result<Caller>, request: Request) -> Result<Response> {
-// A proxy takes 401 as the user's fault, and would send everybody round the login for ever.
-let caller = caller.map_err(|_| Error::Forbidden("the proxy sent no valid API key in x-stillme-key"))?;
-let demand = demand(settings.iter().map(|(name, value)| (name.as_str(), value.as_str())))?;
+async fn authorize(
+    Query(settings): Query<Vec<(String, String)>>,
+    caller: Result<Caller>,
+    request: Request,
+) -> Result<Response> {
+    // A proxy takes 401 as the user's fault, and would send everybody round the login for ever.
+    let caller =
+        caller.map_err(|_| Error::Forbidden("the proxy sent no valid API key in x-stillme-key"))?;
+    let demand = demand(settings.iter().map(|(name, value)| (name.as_str(), value.as_str())))?;
     let headers = joined_cookies(request.into_parts().0.headers);
-    let Verdict { status, headers, cause } = caller.tenant(Scope::Decide)?.authorize(&credentials(&headers), demand).await;
-    Ok(if status.is_success() { status.into_response() } else { (status, AppendHeaders(headers), failure(&cause)).into_response() })
+    let Verdict { status, headers, cause } =
+        caller.tenant(Scope::Decide)?.authorize(&credentials(&headers), demand).await;
+    Ok(if status.is_success() {
+        status.into_response()
+    } else {
+        (status, AppendHeaders(headers), failure(&cause)).into_response()
+    })
 }
 
 async fn metrics() -> impl IntoResponse {
     let text = TextEncoder::new().encode_to_string(&prometheus::gather());
-    text.map(|text| ([(CONTENT_TYPE, TEXT_FORMAT)], text)).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+    text.map(|text| ([(CONTENT_TYPE, TEXT_FORMAT)], text))
+        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
 }
 
 /// Every replica loses the database at once, and a balancer that then dropped them all would end
@@ -74,7 +84,8 @@ impl FromRequestParts<Arc<Deployment>> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, deployment: &Arc<Deployment>) -> Result<Self> {
-        deployment.admit(text(&parts.headers, KEY_HEADER), text(&parts.headers, AUTHORIZATION.as_str()))
+        deployment
+            .admit(text(&parts.headers, KEY_HEADER), text(&parts.headers, AUTHORIZATION.as_str()))
     }
 }
 
@@ -109,13 +120,19 @@ fn private(json: Value) -> Response {
 
 /// Reads a bounded body in bounded time, whatever its content type says.
 async fn body(request: Request) -> Result<Bytes> {
-    let read = tokio::time::timeout(BODY_PATIENCE, axum::body::to_bytes(request.into_body(), MOST_BODY_BYTES)).await;
-    let read = read.map_err(|_| Error::Limit("the body did not arrive within 10 seconds".into()))?;
+    let read = tokio::time::timeout(
+        BODY_PATIENCE,
+        axum::body::to_bytes(request.into_body(), MOST_BODY_BYTES),
+    )
+    .await;
+    let read =
+        read.map_err(|_| Error::Limit("the body did not arrive within 10 seconds".into()))?;
     read.map_err(|_| Error::Invalid("the body is cut short or larger than 256 KiB".into()))
 }
 
 async fn json_body<T: serde::de::DeserializeOwned>(request: Request) -> Result<T> {
-    serde_json::from_slice(&body(request).await?).map_err(|error| Error::Invalid(format!("the body is not valid: {error}")))
+    serde_json::from_slice(&body(request).await?)
+        .map_err(|error| Error::Invalid(format!("the body is not valid: {error}")))
 }
 
 fn credentials(headers: &HeaderMap) -> Credentials<'_> {
@@ -128,7 +145,7 @@ fn joined_cookies(mut headers: HeaderMap) -> HeaderMap {
         let all: Vec<&[u8]> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
         let joined = HeaderValue::from_bytes(&all.join(&b"; "[..]));
         headers.remove(COOKIE);
-headers.extend(joined.ok().map(|joined| (COOKIE, joined)));
+        headers.extend(joined.ok().map(|joined| (COOKIE, joined)));
     }
     headers
 }

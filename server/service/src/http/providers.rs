@@ -29,26 +29,45 @@ struct LogoutForm {
 pub(super) async fn report(caller: Caller, request: Request) -> Result<Response> {
     let tenant = caller.tenant(Scope::Decide)?;
     let Report { session_id, challenge_id, outcome, strong, id_token } = json_body(request).await?;
-    let outcome = v1::ChallengeOutcome::from_str_name(&format!("CHALLENGE_OUTCOME_{}", outcome.to_uppercase()));
-    let authentication = if strong { v1::Authentication::Strong } else { v1::Authentication::SingleFactor };
+    let outcome = v1::ChallengeOutcome::from_str_name(&format!(
+        "CHALLENGE_OUTCOME_{}",
+        outcome.to_uppercase()
+    ));
+    let authentication =
+        if strong { v1::Authentication::Strong } else { v1::Authentication::SingleFactor };
     let (outcome, authentication) = (outcome.unwrap_or_default().into(), authentication.into());
-    let request = v1::ReportChallengeRequest { session_id, challenge_id, outcome, authentication, id_token };
-    Ok(private(json!({ "directive": crate::grpc::report(tenant, request).await?.decision.directive.name() })))
+    let request =
+        v1::ReportChallengeRequest { session_id, challenge_id, outcome, authentication, id_token };
+    Ok(private(
+        json!({ "directive": crate::grpc::report(tenant, request).await?.decision.directive.name() }),
+    ))
 }
 
-pub(super) async fn log_out(State(deployment): Shared, tenant: Option<Path<String>>, request: Request) -> Result<Response> {
-    let form = tokio::time::timeout(BODY_PATIENCE, Form::<LogoutForm>::from_request(request, &())).await;
+pub(super) async fn log_out(
+    State(deployment): Shared,
+    tenant: Option<Path<String>>,
+    request: Request,
+) -> Result<Response> {
+    let form =
+        tokio::time::timeout(BODY_PATIENCE, Form::<LogoutForm>::from_request(request, &())).await;
     let form = form.ok().and_then(|form| form.ok());
-    let Form(form) = form.ok_or_else(|| Error::Invalid("the body must be a form with a logout_token".into()))?;
+    let Form(form) =
+        form.ok_or_else(|| Error::Invalid("the body must be a form with a logout_token".into()))?;
     deployment.tenant(name(&tenant))?.log_out(&form.logout_token).await?;
     Ok(private(json!({})))
 }
 
-pub(super) async fn configuration(State(deployment): Shared, tenant: Option<Path<String>>) -> Result<Json<Value>> {
+pub(super) async fn configuration(
+    State(deployment): Shared,
+    tenant: Option<Path<String>>,
+) -> Result<Json<Value>> {
     Ok(Json(deployment.tenant(name(&tenant))?.transmitter.configuration()))
 }
 
-pub(super) async fn jwks(State(deployment): Shared, tenant: Option<Path<String>>) -> Result<Json<Value>> {
+pub(super) async fn jwks(
+    State(deployment): Shared,
+    tenant: Option<Path<String>>,
+) -> Result<Json<Value>> {
     let jwks = deployment.tenant(name(&tenant))?.transmitter.jwks().await;
     jwks.map(Json).map_err(|error| {
         tracing::error!(error = format!("{error:#}"), "the signing key is not to be had");

@@ -58,7 +58,7 @@ impl Tenant {
         change: impl FnOnce(&mut Draft) -> Result<Vec<CorpusId>>,
     ) -> Result<ProfileStatus> {
         let turn = self.turn().await?;
-let mut draft = Draft::load(self, name).await?;
+        let mut draft = Draft::load(self, name).await?;
         if draft.record.version == 0 {
             return Err(Error::UnknownUser);
         }
@@ -68,7 +68,7 @@ let mut draft = Draft::load(self, name).await?;
         draft.record.voided = crate::now();
         let published = self.publish(&turn, vec![draft], watch::Sender::default()).await?;
         drop(turn);
-self.tidy_if_few().await?;
-self.statuses_after(&published).await?.pop().ok_or(Error::Task)
+        self.tidy_if_few().await?;
+        self.statuses_after(&published).await?.pop().ok_or(Error::Task)
     }
 }

@@ -44,7 +44,7 @@ impl Draft {
 
     pub(super) fn mark_as_enrolment(&mut self) {
         self.record.enrolled_version = self.record.version + 1;
-self.record.voided = crate::now();
+        self.record.voided = crate::now();
     }
 
     pub(super) fn is_enrolment(&self) -> bool {

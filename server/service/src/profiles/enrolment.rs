@@ -112,14 +112,14 @@ impl<'a> Enrolment<'a> {
                     draft.put(Corpus::enrolled(features, kind, samples, now()));
                 }
             }
-            
+
             drafts.push(draft);
             users.push(user);
         }
         let published = tenant.publish(&turn, drafts, progress).await?;
         drop(turn);
-tenant.store_visits(&users).await?;
-tenant.tidy_if_few().await?;
+        tenant.store_visits(&users).await?;
+        tenant.tidy_if_few().await?;
         tenant.statuses_after(&published).await
     }
 

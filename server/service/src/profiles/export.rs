@@ -18,9 +18,12 @@ impl Tenant {
         let status = self.status(name).await?;
         send(lines, json!({ "kind": "profile", "roles": record.roles, "status": crate::json::status(&status) })).await?;
         let present = (record.version, record.sources.iter().map(|source| source.corpus).collect());
-        let earlier = record.history.into_iter().rev().map(|snapshot| (snapshot.version, snapshot.corpora));
+        let earlier =
+            record.history.into_iter().rev().map(|snapshot| (snapshot.version, snapshot.corpora));
         let mut sent: Vec<CorpusId> = Vec::new();
-        for (version, corpora) in std::iter::once(present).chain(earlier).collect::<Vec<(u64, Vec<CorpusId>)>>() {
+        for (version, corpora) in
+            std::iter::once(present).chain(earlier).collect::<Vec<(u64, Vec<CorpusId>)>>()
+        {
             for id in corpora {
                 if !sent.contains(&id) {
                     self.export_corpus(key, version, id, lines).await?;
@@ -30,16 +33,24 @@ impl Tenant {
         }
         send(lines, json!({ "kind": "replay_memory", "fingerprints": self.store.replay_memory(key).await? })).await?;
         for hold in self.store.holds(Some(key), None, usize::MAX).await?.0 {
-            let (directive, reasons) = (hold.standing.directive().name(), hold.standing.reasons().codes());
+            let (directive, reasons) =
+                (hold.standing.directive().name(), hold.standing.reasons().codes());
             let line = json!({ "kind": "hold", "session": hold.session, "directive": directive, "reasons": reasons, "time_ms": hold.changed });
             send(lines, line).await?;
         }
         self.export_audit(key, lines).await
     }
 
-    async fn export_corpus(&self, key: UserKey, version: u64, id: CorpusId, lines: &Lines) -> Result<()> {
+    async fn export_corpus(
+        &self,
+        key: UserKey,
+        version: u64,
+        id: CorpusId,
+        lines: &Lines,
+    ) -> Result<()> {
         let corpus = self.store.corpus(key, id).await?;
-        let mut sets: Vec<_> = corpus.devices.iter().map(|device| (Some(device.id), &device.samples)).collect();
+        let mut sets: Vec<_> =
+            corpus.devices.iter().map(|device| (Some(device.id), &device.samples)).collect();
         sets.extend(corpus.candidates.iter().map(|candidate| (None, &candidate.samples)));
         for (device, samples) in sets {
             for row in samples.rows().collect::<Vec<_>>() {
@@ -54,7 +65,15 @@ impl Tenant {
         let mut cursor = None;
         loop {
             let entries;
-            (entries, cursor) = self.store.audit_entries(AuditQuery { user: Some(key), times: 0..Millis::MAX, cursor, limit: PAGE }).await?;
+            (entries, cursor) = self
+                .store
+                .audit_entries(AuditQuery {
+                    user: Some(key),
+                    times: 0..Millis::MAX,
+                    cursor,
+                    limit: PAGE,
+                })
+                .await?;
             for entry in entries {
                 let entry = crate::json::audit_entry(&crate::grpc::wire_audit_entry(entry));
                 send(lines, json!({ "kind": "audit", "entry": entry })).await?;
@@ -67,5 +86,8 @@ impl Tenant {
 }
 
 async fn send(lines: &Lines, line: Value) -> Result<()> {
-    lines.send(line.to_string()).await.map_err(|_| Error::Precondition("the reader has left".into()))
+    lines
+        .send(line.to_string())
+        .await
+        .map_err(|_| Error::Precondition("the reader has left".into()))
 }

@@ -9,7 +9,9 @@ use std::collections::{BTreeMap, HashMap, hash_map::Entry};
 use std::sync::Arc;
 use stillme_features::{FeatureSet, Samples};
 use stillme_models::{Corpus, ModelKind};
-use stillme_store::{CorpusId, DeviceProfile, Fitted, GroupRecord, PopulationRecord, SourceRecord, UserKey};
+use stillme_store::{
+    CorpusId, DeviceProfile, Fitted, GroupRecord, PopulationRecord, SourceRecord, UserKey,
+};
 use stillme_training::paper::fit_classifier;
 use stillme_training::{Member, Unfit, population::fit_profile};
 use tokio::sync::watch;
@@ -68,7 +70,7 @@ impl Tenant {
         }
         let mut published = self.fit_and_commit(turn, drafts, footings, progress).await?;
         published.truncate(asked);
-        
+
         Ok(published)
     }
 
@@ -79,7 +81,11 @@ impl Tenant {
         footings: Footings,
         progress: watch::Sender<f32>,
     ) -> Result<Vec<Draft>> {
-        let fitter = Arc::new(Fitter { settings: self.settings.load_full(), groups: self.groups.load_full(), footings });
+        let fitter = Arc::new(Fitter {
+            settings: self.settings.load_full(),
+            groups: self.groups.load_full(),
+            footings,
+        });
         let steps = drafts.iter().map(|draft| draft.corpora.len()).sum::<usize>().max(1) as f32;
         let mut published = Vec::with_capacity(drafts.len());
         while !drafts.is_empty() {
@@ -180,7 +186,7 @@ fn is_member(corpus: &Corpus, least: usize) -> bool {
 
 struct Fitter {
     settings: Arc<Settings>,
- groups: Option<Arc<GroupRecord>>,
+    groups: Option<Arc<GroupRecord>>,
     footings: Footings,
 }
 
@@ -196,10 +202,12 @@ impl Fitter {
         };
         let fitted: Vec<SourceRecord> = draft.corpora.iter().map(fit).collect();
         if let Some(GroupRecord { model, .. }) = self.groups.as_deref() {
-            let context = draft.corpora.iter().find(|draft| draft.corpus.features == model.features());
+            let context =
+                draft.corpora.iter().find(|draft| draft.corpus.features == model.features());
             let group = context.and_then(|context| model.attribute(context.corpus.main_samples()?));
             // A group that drifted along with the samples would follow a thief.
-            if group.is_some() && (draft.is_enrolment() || draft.record.attributed_group.is_none()) {
+            if group.is_some() && (draft.is_enrolment() || draft.record.attributed_group.is_none())
+            {
                 draft.record.attributed_group = group.map(str::to_owned);
             }
         }
@@ -266,8 +274,10 @@ impl Footing {
             }),
             Footing::Others(people) => {
                 let others = people.iter().filter(|person| person.key.short() != member.key);
-                let (others, samples): (Vec<UserKey>, Vec<&Samples>) = others.filter_map(|person| Some((person.key, person.corpus.main_samples()?))).unzip();
-let classifier =
+                let (others, samples): (Vec<UserKey>, Vec<&Samples>) = others
+                    .filter_map(|person| Some((person.key, person.corpus.main_samples()?)))
+                    .unzip();
+                let classifier =
                     fit_classifier(kind, &settings.config.model, member.samples, &samples, report)?;
                 Ok(Fitted::Classifier { classifier: classifier.into(), others })
             }

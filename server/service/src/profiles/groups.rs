@@ -26,25 +26,38 @@ struct Person {
 impl Tenant {
     pub(crate) async fn reload_groups(&self) -> Result<()> {
         let stored = skip_damaged(self.store.groups().await.map_err(Into::into))?.flatten();
-        self.use_groups(stored.filter(|record| self.settings.load().produces(record.model.features())));
+        self.use_groups(
+            stored.filter(|record| self.settings.load().produces(record.model.features())),
+        );
         Ok(())
     }
 
     /// The first of these names that is a group's.
-    pub(crate) fn group_among<'a>(&self, mut names: impl Iterator<Item = &'a String>) -> Option<String> {
+    pub(crate) fn group_among<'a>(
+        &self,
+        mut names: impl Iterator<Item = &'a String>,
+    ) -> Option<String> {
         let groups = self.groups.load();
-        names.find(|name| groups.as_ref().is_some_and(|groups| groups.model.group(name).is_some())).cloned()
+        names
+            .find(|name| groups.as_ref().is_some_and(|groups| groups.model.group(name).is_some()))
+            .cloned()
     }
 
     /// What judges a session with these roles.
     pub(crate) fn session_models(&self, profiles: &Profiles, roles: &[String]) -> Vec<SourceModel> {
         let Some(groups) = self.groups.load_full() else { return profiles.models.clone() };
         let group = self.group_among(roles.iter().chain(&profiles.groups));
-        let (mut own, mut models): (Vec<_>, Vec<_>) =
-            profiles.models.iter().cloned().partition(|model| model.scorer().features().source() == Source::Context);
+        let (mut own, mut models): (Vec<_>, Vec<_>) = profiles
+            .models
+            .iter()
+            .cloned()
+            .partition(|model| model.scorer().features().source() == Source::Context);
         let joined = |own: Option<SourceModel>| {
             let device = own.as_ref().map_or(0, |own| own.device);
-            Some(SourceModel::new(groups.model.scorer(group.as_deref(), own.map(SourceModel::into_scorer))?, device))
+            Some(SourceModel::new(
+                groups.model.scorer(group.as_deref(), own.map(SourceModel::into_scorer))?,
+                device,
+            ))
         };
         models.extend(joined(own.pop()));
         models.extend(own.into_iter().filter_map(|own| joined(Some(own))));
@@ -57,7 +70,9 @@ impl Tenant {
 
     /// Fits existing groups again if they are old, or if `erasure` may have left rows in them.
     pub(super) async fn renew_groups(&self, erasure: bool) -> Result<()> {
-        let (settings, Some(record)) = (self.settings.load_full(), self.groups.load_full()) else { return Ok(()) };
+        let (settings, Some(record)) = (self.settings.load_full(), self.groups.load_full()) else {
+            return Ok(());
+        };
         let tainted = erasure && record.model.holds_rows();
         let old = now() - record.fitted >= millis(settings.config.training.refit_interval);
         if !(tainted || old || record.window != settings.config.policy.window) {
@@ -65,12 +80,16 @@ impl Tenant {
         }
         let turn = self.turn().await?;
         let cause = match self.fit_groups(&turn).await {
-Err(Error::Precondition(cause)) => cause,
-other => return other,
-};
-tracing::warn!(cause, tainted, "the groups could not be fitted again");
+            Err(Error::Precondition(cause)) => cause,
+            other => return other,
+        };
+        tracing::warn!(cause, tainted, "the groups could not be fitted again");
         // An untainted model serves on, and is tried again after another interval.
-        let kept = (!tainted).then(|| GroupRecord { fitted: now(), window: settings.config.policy.window, ..(*record).clone() });
+        let kept = (!tainted).then(|| GroupRecord {
+            fitted: now(),
+            window: settings.config.policy.window,
+            ..(*record).clone()
+        });
         self.store.put_groups(kept.as_ref()).await?;
         self.use_groups(kept);
         Ok(())
@@ -83,7 +102,9 @@ tracing::warn!(cause, tainted, "the groups could not be fitted again");
         let turn = self.turn().await?;
         let mut draft = Draft::load(self, name).await?;
         draft.record.assigned_group = group;
-        self.fit_and_commit(&turn, vec![draft], Footings::new(), watch::Sender::default()).await.map(drop)
+        self.fit_and_commit(&turn, vec![draft], Footings::new(), watch::Sender::default())
+            .await
+            .map(drop)
     }
 
     async fn fit_groups(&self, turn: &Turn<'_>) -> Result<()> {
@@ -95,23 +116,42 @@ tracing::warn!(cause, tainted, "the groups could not be fitted again");
         let fit = move || {
             let groups = &settings.config.groups;
             people.retain(|person| groups.basis == Basis::Discovery || person.role.is_some());
-            let members: Vec<_> = people.iter().map(|person| Member { key: person.key.short(), samples: &person.samples }).collect();
+            let members: Vec<_> = people
+                .iter()
+                .map(|person| Member { key: person.key.short(), samples: &person.samples })
+                .collect();
             let found = match groups.basis {
-                Basis::Discovery => discover(&members, previous.as_ref().map(|record| &*record.model), &application, groups, &window),
+                Basis::Discovery => discover(
+                    &members,
+                    previous.as_ref().map(|record| &*record.model),
+                    &application,
+                    groups,
+                    &window,
+                ),
                 Basis::Roles => {
                     let roles = people.iter().filter_map(|person| person.role.as_deref());
-                    from_roles(&members.into_iter().zip(roles).collect::<Vec<_>>(), &application, groups, &window)
+                    from_roles(
+                        &members.into_iter().zip(roles).collect::<Vec<_>>(),
+                        &application,
+                        groups,
+                        &window,
+                    )
                 }
             };
             found.map(|found| (found, people))
         };
-        let (found, people) = self.trainer.run(fit).await?.map_err(|error| Error::Precondition(error.to_string()))?;
+        let (found, people) =
+            self.trainer.run(fit).await?.map_err(|error| Error::Precondition(error.to_string()))?;
         let record = GroupRecord { fitted: now(), window, model: Arc::new(found.model) };
         self.store.put_groups(Some(&record)).await?;
         self.use_groups(Some(record));
 
         let mut drafts = Vec::new();
-        for (person, group) in people.into_iter().zip(found.groups).filter(|(person, group)| person.attributed != *group) {
+        for (person, group) in people
+            .into_iter()
+            .zip(found.groups)
+            .filter(|(person, group)| person.attributed != *group)
+        {
             let mut draft = Draft::load(self, &person.name).await?;
             draft.record.attributed_group = group;
             drafts.push(draft);
@@ -140,8 +180,11 @@ tracing::warn!(cause, tainted, "the groups could not be fitted again");
     }
 
     async fn person(&self, key: UserKey, features: FeatureSet) -> Result<Option<Person>> {
-        let UserRecord { name, sources, roles, assigned_group, attributed_group, .. } = self.store.user(key).await?.unwrap_or_default();
-        let Some(source) = sources.iter().find(|source| source.features == features) else { return Ok(None) };
+        let UserRecord { name, sources, roles, assigned_group, attributed_group, .. } =
+            self.store.user(key).await?.unwrap_or_default();
+        let Some(source) = sources.iter().find(|source| source.features == features) else {
+            return Ok(None);
+        };
         let samples = self.store.corpus(key, source.corpus).await?.main_samples().cloned();
         let role = assigned_group.or(roles.into_iter().next());
         Ok(samples.map(|samples| Person { key, name, role, attributed: attributed_group, samples }))

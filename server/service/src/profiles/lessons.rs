@@ -19,7 +19,9 @@ impl Tenant {
     /// Works through the lessons until the server drains.
     pub(crate) async fn learn_continually(&self) {
         let mut backlog = self.trainer.backlog.lock().await;
-        while let Some(Some((user, homework))) = self.draining.run_until_cancelled(backlog.recv()).await {
+        while let Some(Some((user, homework))) =
+            self.draining.run_until_cancelled(backlog.recv()).await
+        {
             self.take_homework(&user, homework).await;
         }
     }
@@ -55,11 +57,13 @@ impl Tenant {
     }
 
     fn count_lesson(&self, outcome: Result<bool>) {
-        self.metrics.lesson(match outcome.inspect_err(|error| tracing::error!(%error, "a lesson was lost")) {
-            Ok(true) => "learned",
-            Ok(false) => "declined",
-            Err(_) => "failed",
-        });
+        self.metrics.lesson(
+            match outcome.inspect_err(|error| tracing::error!(%error, "a lesson was lost")) {
+                Ok(true) => "learned",
+                Ok(false) => "declined",
+                Err(_) => "failed",
+            },
+        );
     }
 
     async fn learn(&self, homework: Homework, user_exists: impl FnOnce() -> bool) -> Result<bool> {
@@ -67,14 +71,17 @@ impl Tenant {
         let turn = self.turn().await?;
         let mut draft = Draft::load(self, &user).await?;
         let vouched = matches!(lesson.warrant, Warrant::StrongLogin | Warrant::SecondFactor);
-        if !user_exists() || began < draft.record.voided || (!vouched && self.store.in_doubt(draft.key).await?) {
+        if !user_exists()
+            || began < draft.record.voided
+            || (!vouched && self.store.in_doubt(draft.key).await?)
+        {
             return Ok(false);
         }
         if !roles.is_empty() {
             draft.record.roles = roles;
         }
         let (settings, features) = (self.settings.load_full(), lesson.features);
-        
+
         let models =
             UserModels { models: self.profiles_of(&draft.record)?.models, ..UserModels::default() };
         let recipe = settings.recipe(features.source(), settings.config.model.kind);
@@ -111,8 +118,8 @@ impl Tenant {
         let Some(corpus) = self.trainer.run(absorb).await? else { return Ok(false) };
         draft.put(corpus);
         self.publish(&turn, vec![draft], watch::Sender::default()).await?;
-drop(turn);
-self.tidy_if_few().await.map(|()| true)
+        drop(turn);
+        self.tidy_if_few().await.map(|()| true)
     }
 }
 

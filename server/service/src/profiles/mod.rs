@@ -71,7 +71,14 @@ impl Trainer {
     pub(crate) fn new(pool: Pool) -> Self {
         let (homework, backlog) = mpsc::channel(LESSON_BACKLOG);
         let enrolments = Semaphore::new(CONCURRENT_ENROLMENTS);
-        Self { pool, turn: Mutex::default(), erasing: RwLock::default(), enrolments, homework, backlog: backlog.into() }
+        Self {
+            pool,
+            turn: Mutex::default(),
+            erasing: RwLock::default(),
+            enrolments,
+            homework,
+            backlog: backlog.into(),
+        }
     }
 
     /// Returns whether there was room.

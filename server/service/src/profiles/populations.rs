@@ -16,7 +16,6 @@ use stillme_store::{Fitted, PopulationRecord, StoreError, UserKey};
 use stillme_training::population::{appetite, fit_population};
 use stillme_training::{Member, Unfit};
 
-
 /// A population is fitted again when more than one in this many members is new.
 const CHANGE: usize = 8;
 
@@ -62,13 +61,16 @@ impl Tenant {
         let versions = self.store.population_versions().await?;
         for &version in &versions {
             if !self.populations.0.read().contains_key(&version)
-                && let Some(Some(record)) = skip_damaged(self.store.population(version).await.map_err(Into::into))?
+                && let Some(Some(record)) =
+                    skip_damaged(self.store.population(version).await.map_err(Into::into))?
             {
                 self.populations.0.write().insert(version, record.into());
             }
         }
         // One that is newer than the list was fitted here since the list was read.
-        self.populations.0.write().retain(|version, _| versions.contains(version) || versions.last().is_some_and(|last| version > last));
+        self.populations.0.write().retain(|version, _| {
+            versions.contains(version) || versions.last().is_some_and(|last| version > last)
+        });
         Ok(())
     }
 
@@ -147,7 +149,13 @@ impl Tenant {
             }
         };
         // The clock keeps a version from being used again after all models have been removed.
-let version = self.store.population_versions().await?.last().map_or(0, |last| last + 1).max(now() as u64 / 1000);
+        let version = self
+            .store
+            .population_versions()
+            .await?
+            .last()
+            .map_or(0, |last| last + 1)
+            .max(now() as u64 / 1000);
         tracing::info!(version, members = members.len(), "fitted a population model");
         let record =
             PopulationRecord { version, features, fitted: now(), window, members, population };

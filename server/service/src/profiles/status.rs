@@ -10,7 +10,8 @@ use stillme_store::{SourceRecord, UserKey, UserRecord};
 impl Tenant {
     pub(crate) async fn status(&self, name: &str) -> Result<ProfileStatus> {
         let status = self.status_of(self.store.user_key(name)).await?;
-        Ok(status.unwrap_or_else(|| ProfileStatus { user_id: name.to_owned(), ..Default::default() }))
+        Ok(status
+            .unwrap_or_else(|| ProfileStatus { user_id: name.to_owned(), ..Default::default() }))
     }
 
     /// A page of statuses, and the key to go on after.

@@ -30,8 +30,13 @@ impl Tenant {
     }
 
     pub(crate) async fn tidy_if_few(&self) -> Result<()> {
-        let due = !self.populations.by_age().1.is_empty() || self.store.purge_due().await?.is_some();
-        if due && self.store.user_keys(None, FEW_USERS + 1).await?.len() <= FEW_USERS { self.tidy().await } else { Ok(()) }
+        let due =
+            !self.populations.by_age().1.is_empty() || self.store.purge_due().await?.is_some();
+        if due && self.store.user_keys(None, FEW_USERS + 1).await?.len() <= FEW_USERS {
+            self.tidy().await
+        } else {
+            Ok(())
+        }
     }
 
     async fn tidy(&self) -> Result<()> {
@@ -40,7 +45,10 @@ impl Tenant {
             self.refit_outdated(&self.turn().await?).await?;
             self.renew_groups(true).await?;
         }
-        let mut pass = Pass { unused: self.populations.by_age().1, erased: purge.as_ref().map(|_| HashMap::new()) };
+        let mut pass = Pass {
+            unused: self.populations.by_age().1,
+            erased: purge.as_ref().map(|_| HashMap::new()),
+        };
         let mut after = None;
         // A turn for each page, so that enrolments and lessons go on meanwhile.
         while !pass.unused.is_empty() || purge.is_some() {
@@ -61,10 +69,17 @@ impl Tenant {
 
     async fn tidy_page(&self, turn: &Turn<'_>, keys: &[UserKey], pass: &mut Pass) -> Result<()> {
         let (current, replaced) = self.populations.by_age();
-        let mut footings: Footings = current.into_iter().map(|record| (record.features, Footing::Population(record))).collect();
+        let mut footings: Footings = current
+            .into_iter()
+            .map(|record| (record.features, Footing::Population(record)))
+            .collect();
         let mut drafts = Vec::new();
         for &key in keys {
-            let Some(record) = skip_damaged(self.store.user(key).await.map_err(Into::into))?.flatten() else { continue };
+            let Some(record) =
+                skip_damaged(self.store.user(key).await.map_err(Into::into))?.flatten()
+            else {
+                continue;
+            };
             let mut draft = Draft::new(key, record.clone());
             for source in &record.sources {
                 let tainted = self.holds_erased_rows(source, pass).await?;
@@ -95,7 +110,11 @@ impl Tenant {
             let Fitted::Classifier { others, .. } = &profile.fitted else { continue };
             for &other in others {
                 if let Entry::Vacant(entry) = erased.entry(other) {
-                    entry.insert(skip_damaged(self.store.user(other).await.map_err(Into::into))?.flatten().is_none());
+                    entry.insert(
+                        skip_damaged(self.store.user(other).await.map_err(Into::into))?
+                            .flatten()
+                            .is_none(),
+                    );
                 }
                 if erased[&other] {
                     return Ok(true);

@@ -20,7 +20,13 @@ pub(crate) struct Ingested {
 
 impl LiveSession {
     /// `sent` also counts the events that abstain, which are not in the batch.
-    pub(crate) fn ingest(&self, tenant: &Tenant, batch: &Batch<'_>, sent: usize, flush: bool) -> Result<Ingested> {
+    pub(crate) fn ingest(
+        &self,
+        tenant: &Tenant,
+        batch: &Batch<'_>,
+        sent: usize,
+        flush: bool,
+    ) -> Result<Ingested> {
         let (mut chunks_scored, mut chunks) = (0, Vec::new());
         let (answer, receipt) = self.call(tenant, |work, call| {
             let Work { engine, registration, study, history, rate, shadowed, .. } = work;
@@ -72,15 +78,27 @@ impl LiveSession {
     }
 
     /// Counts a proxied request, and challenges the session if it has too little to show for it.
-    pub(crate) fn authorize(&self, tenant: &Tenant, demand: Demand, login: Option<&Login>) -> Result<Answer> {
+    pub(crate) fn authorize(
+        &self,
+        tenant: &Tenant,
+        demand: Demand,
+        login: Option<&Login>,
+    ) -> Result<Answer> {
         let (answer, taken) = self.call(tenant, |work, call| {
             if work.engine.terms().dry_run {
                 return Err(Error::UnknownSession);
             }
-            let latest = work.registration.as_ref().map(|registration| registration.terms.authenticated);
+            let latest =
+                work.registration.as_ref().map(|registration| registration.terms.authenticated);
             // A copy of the cookie must not ride on the owner's step-up.
-            if work.engine.stepped_up().is_some() && login.and_then(|login| login.authenticated).is_some_and(|time| Some(time) < latest) {
-                return Err(TokenError::Invalid("it is from before the session's step-up".into()).into());
+            if work.engine.stepped_up().is_some()
+                && login
+                    .and_then(|login| login.authenticated)
+                    .is_some_and(|time| Some(time) < latest)
+            {
+                return Err(
+                    TokenError::Invalid("it is from before the session's step-up".into()).into()
+                );
             }
             if let Some(login) = login.filter(|_| work.engine.standing().challenge().is_some()) {
                 // Most requests of a challenged session still carry the token that it began with.
@@ -88,7 +106,9 @@ impl LiveSession {
             }
             if work.engine.standing() == Standing::Allowed {
                 let evidence = self.evidence(tenant, work, call, login);
-                if let Some(reason) = call.settings.config.enforcement.objection(&evidence, demand, call.judge.now) {
+                if let Some(reason) =
+                    call.settings.config.enforcement.objection(&evidence, demand, call.judge.now)
+                {
                     work.engine.challenge(reason.into(), call.judge.policy, call.judge.now);
                 }
             }
@@ -98,7 +118,12 @@ impl LiveSession {
     }
 
     /// A refusal comes with an answer too, since finding a challenge expired issues another.
-    pub(crate) fn report(&self, tenant: &Tenant, id: ChallengeId, outcome: Outcome) -> (Answer, Result<()>) {
+    pub(crate) fn report(
+        &self,
+        tenant: &Tenant,
+        id: ChallengeId,
+        outcome: Outcome,
+    ) -> (Answer, Result<()>) {
         self.call(tenant, |work, call| self.take_report(tenant, work, call, id, outcome))
     }
 
@@ -114,17 +139,33 @@ impl LiveSession {
         self.call(tenant, |work, _| work.engine.terminate(reason)).0
     }
 
-    fn pass_by_login(&self, tenant: &Tenant, work: &mut Work, call: &Call<'_>, login: &Login) -> Result<()> {
+    fn pass_by_login(
+        &self,
+        tenant: &Tenant,
+        work: &mut Work,
+        call: &Call<'_>,
+        login: &Login,
+    ) -> Result<()> {
         let challenge = work.engine.standing().challenge();
-        let known = work.registration.as_ref().map_or(0, |registration| registration.terms.authenticated);
-        let outcome = pass_by(login, &self.user.name, challenge.map(|challenge| challenge.since), known)?;
+        let known =
+            work.registration.as_ref().map_or(0, |registration| registration.terms.authenticated);
+        let outcome =
+            pass_by(login, &self.user.name, challenge.map(|challenge| challenge.since), known)?;
         if let (Some(registration), Some(time)) = (&mut work.registration, login.authenticated) {
             registration.terms.authenticated = time;
         }
-        challenge.map_or(Ok(()), |challenge| self.take_report(tenant, work, call, challenge.id, outcome))
+        challenge
+            .map_or(Ok(()), |challenge| self.take_report(tenant, work, call, challenge.id, outcome))
     }
 
-    fn take_report(&self, tenant: &Tenant, work: &mut Work, call: &Call<'_>, id: ChallengeId, outcome: Outcome) -> Result<()> {
+    fn take_report(
+        &self,
+        tenant: &Tenant,
+        work: &mut Work,
+        call: &Call<'_>,
+        id: ChallengeId,
+        outcome: Outcome,
+    ) -> Result<()> {
         let before = work.engine.standing();
         work.engine.report(id, outcome, call.judge.policy, call.judge.now)?;
         if work.engine.standing() != before {
@@ -134,23 +175,39 @@ impl LiveSession {
         Ok(())
     }
 
-    fn evidence(&self, tenant: &Tenant, work: &mut Work, call: &Call<'_>, login: Option<&Login>) -> Evidence {
+    fn evidence(
+        &self,
+        tenant: &Tenant,
+        work: &mut Work,
+        call: &Call<'_>,
+        login: Option<&Login>,
+    ) -> Evidence {
         let (decision, engine) = (work.engine.decision(&call.judge), &work.engine);
         let scored = if decision.state == State::Monitoring { engine.last_scored() } else { 0 };
         let shown = scored.max(engine.stepped_up().unwrap_or(0));
         let counts = &tenant.users.silent_requests;
         let fresh_start = shown > work.silence.1 || decision.state == State::Enrolling;
-        let (own, users) = if fresh_start { (0, 0) } else { (work.silence.0, counts.get(&self.user.key).unwrap_or(0)) };
+        let (own, users) = if fresh_start {
+            (0, 0)
+        } else {
+            (work.silence.0, counts.get(&self.user.key).unwrap_or(0))
+        };
         work.silence = (own.saturating_add(1), shown.max(work.silence.1));
         counts.insert(self.user.key, users.saturating_add(1));
 
-        let opened_strongly = work.registration.as_ref().filter(|registration| registration.strong_login);
-        let strong_login = login.filter(|login| login.second_factor).and_then(|login| login.authenticated);
+        let opened_strongly =
+            work.registration.as_ref().filter(|registration| registration.strong_login);
+        let strong_login =
+            login.filter(|login| login.second_factor).and_then(|login| login.authenticated);
         Evidence {
             decision,
             last_scored: engine.last_scored(),
             stepped_up: engine.stepped_up(),
-            strong_login: if login.is_some() { strong_login } else { opened_strongly.map(|opened| opened.terms.authenticated) },
+            strong_login: if login.is_some() {
+                strong_login
+            } else {
+                opened_strongly.map(|opened| opened.terms.authenticated)
+            },
             silent_requests: own.max(users).saturating_add(1),
             exempt: engine.terms().exempt,
         }
@@ -158,7 +215,11 @@ impl LiveSession {
 
     fn record(&self, tenant: &Tenant, batch: &Batch<'_>) {
         let events = batch.events;
-        let events = Recording { pointer: events.pointer.into(), keys: events.keys.into(), app: events.app.into() };
+        let events = Recording {
+            pointer: events.pointer.into(),
+            keys: events.keys.into(),
+            app: events.app.into(),
+        };
         if !tenant.recorder.record(self.user.key, tenant.store.session_hash(&self.id), events) {
             tenant.metrics.unrecorded();
         }

@@ -13,7 +13,10 @@ impl LiveSession {
     ///
     /// The commit starts at once and runs on its own task, so a caller that stalls or leaves cannot
     /// hold it up.
-    pub(crate) fn settle(self: &Arc<Self>, tenant: &Arc<Tenant>) -> impl Future<Output = Result<Option<Answer>>> + use<> {
+    pub(crate) fn settle(
+        self: &Arc<Self>,
+        tenant: &Arc<Tenant>,
+    ) -> impl Future<Output = Result<Option<Answer>>> + use<> {
         let (session, tenant) = (self.clone(), tenant.clone());
         let task = tokio::spawn(async move { session.commit(&tenant).await });
         async { task.await? }
@@ -23,7 +26,8 @@ impl LiveSession {
     /// than this replica's own last commit.
     pub(crate) async fn catch_up(&self, tenant: &Tenant, outcome: Option<Outcome>) -> Result<()> {
         let _turn = self.committing.lock().await;
-        let stored = tenant.store.hold(&self.id).await?.map_or(Standing::Allowed, |hold| hold.standing);
+        let stored =
+            tenant.store.hold(&self.id).await?.map_or(Standing::Allowed, |hold| hold.standing);
         self.state.lock().adopt(tenant, stored, outcome);
         Ok(())
     }
@@ -33,7 +37,9 @@ impl LiveSession {
         let mut replacement = None;
         while let Some((expected, change)) = self.change(tenant) {
             let signals = tenant.transmitter.signals(expected.directive(), &change);
-            if let Committed::Superseded(stored) = tenant.store.commit_standing(expected, &change, &signals).await? {
+            if let Committed::Superseded(stored) =
+                tenant.store.commit_standing(expected, &change, &signals).await?
+            {
                 let mut state = self.state.lock();
                 state.adopt(tenant, stored, None);
                 replacement = Some(state.answer(&tenant.settings.load(), now()));
@@ -61,11 +67,17 @@ impl LiveSession {
     /// What is stored, and what should be.
     fn change(&self, tenant: &Tenant) -> Option<(Standing, StandingChange)> {
         let (state, now) = (self.state.lock(), now());
-        let Answer { decision, model_version, policy_version, unsettled } = state.answer(&tenant.settings.load(), now);
+        let Answer { decision, model_version, policy_version, unsettled } =
+            state.answer(&tenant.settings.load(), now);
         let standing = state.work.engine.standing();
         let shadowed = state.work.shadowed.as_deref().filter(|_| standing == Standing::Allowed);
         let change = || StandingChange {
-            hold: Hold { session: self.id.to_string(), user: self.user.name.clone(), standing, changed: now },
+            hold: Hold {
+                session: self.id.to_string(),
+                user: self.user.name.clone(),
+                standing,
+                changed: now,
+            },
             outcome: state.work.outcome,
             decision: shadowed.copied().unwrap_or(decision),
             model_version,
@@ -83,7 +95,9 @@ impl State {
             return;
         }
         let work = &mut self.work;
-        if work.engine.standing().directive() != Directive::Terminate || stored.directive() == Directive::Terminate {
+        if work.engine.standing().directive() != Directive::Terminate
+            || stored.directive() == Directive::Terminate
+        {
             work.engine.adopt(stored, outcome, &tenant.settings.load().config.policy, now());
             (work.outcome, work.shadowed) = (None, None);
             work.study.discard();

@@ -32,13 +32,16 @@ impl History {
         }
         let Decision { score, threshold, reasons, .. } = chunk.decision;
         let scores = [chunk.log_odds.map(probability), score, threshold];
-        let scores = scores.map(|score| score.map_or(NO_SCORE, |score| (score * STEPS + 0.5) as u8));
+        let scores =
+            scores.map(|score| score.map_or(NO_SCORE, |score| (score * STEPS + 0.5) as u8));
         self.0.push_back(Moment { time: now as u32, reasons, source: chunk.source, scores });
     }
 
     fn to_json(&self, now: Millis) -> Value {
         let describe = |moment: &Moment| {
-            let [chunk_score, score, threshold] = moment.scores.map(|steps| (steps != NO_SCORE).then(|| f64::from(steps) / f64::from(STEPS)));
+            let [chunk_score, score, threshold] = moment
+                .scores
+                .map(|steps| (steps != NO_SCORE).then(|| f64::from(steps) / f64::from(STEPS)));
             json!({
                 "time_ms": now - Millis::from((now as u32).wrapping_sub(moment.time)),
                 "source": moment.source.name(),

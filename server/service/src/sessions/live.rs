@@ -6,7 +6,9 @@ use crate::tenant::{Settings, Tenant};
 use crate::users::{Profiles, User};
 use parking_lot::Mutex;
 use std::sync::Arc;
-use stillme_engine::{Decision, Judge, Millis, Outcome, Reason, Session, Standing, Terms, UserModels};
+use stillme_engine::{
+    Decision, Judge, Millis, Outcome, Reason, Session, Standing, Terms, UserModels,
+};
 use stillme_store::Registration;
 
 pub(crate) struct LiveSession {
@@ -79,22 +81,38 @@ impl LiveSession {
     }
 
     /// Opening a session that is open changes nothing.
-    pub(super) fn open(&self, tenant: &Tenant, registration: Registration, in_doubt: bool) -> Result<Answer> {
+    pub(super) fn open(
+        &self,
+        tenant: &Tenant,
+        registration: Registration,
+        in_doubt: bool,
+    ) -> Result<Answer> {
         let mut state = self.state.lock();
         let (standing, fresh) = (state.work.engine.standing(), state.work.registration.is_none());
         // A dry run passes its own challenges, so it must never take over a real session.
-        if (standing != Standing::Allowed || !fresh) && registration.terms.dry_run != state.work.engine.terms().dry_run {
-            return Err(Error::Precondition("a dry run and a real session cannot share an id".into()));
+        if (standing != Standing::Allowed || !fresh)
+            && registration.terms.dry_run != state.work.engine.terms().dry_run
+        {
+            return Err(Error::Precondition(
+                "a dry run and a real session cannot share an id".into(),
+            ));
         }
         if fresh {
             // Keys are hashes, so users are spread evenly and keep their place as a roll-out widens.
             let rollout_rank = (self.user.key.short() >> 40) as f32 / (1 << 24) as f32;
-            state.work.engine = Session::new(Terms { rollout_rank, nonce: rand::random(), ..registration.terms }, standing);
+            state.work.engine = Session::new(
+                Terms { rollout_rank, nonce: rand::random(), ..registration.terms },
+                standing,
+            );
             (state.work.registration, state.generation) = (Some(registration.into()), 0);
         }
         let (answer, ()) = state.call(tenant, &self.user, |work, call| {
             if fresh && in_doubt {
-                work.engine.challenge(Reason::EarlierChallenge.into(), call.judge.policy, call.judge.now);
+                work.engine.challenge(
+                    Reason::EarlierChallenge.into(),
+                    call.judge.policy,
+                    call.judge.now,
+                );
             }
         });
         Ok(answer)
@@ -145,7 +163,11 @@ impl LiveSession {
         !self.is_open() && !self.is_unsettled()
     }
 
-    pub(super) fn call<T>(&self, tenant: &Tenant, action: impl FnOnce(&mut Work, &Call<'_>) -> T) -> (Answer, T) {
+    pub(super) fn call<T>(
+        &self,
+        tenant: &Tenant,
+        action: impl FnOnce(&mut Work, &Call<'_>) -> T,
+    ) -> (Answer, T) {
         self.state.lock().call(tenant, &self.user, action)
     }
 }
@@ -153,7 +175,9 @@ impl LiveSession {
 impl State {
     pub(super) fn is_unsettled(&self) -> bool {
         let work = &self.work;
-        let changed = work.engine.standing() != self.stored || work.outcome.is_some() || work.shadowed.is_some();
+        let changed = work.engine.standing() != self.stored
+            || work.outcome.is_some()
+            || work.shadowed.is_some();
         changed && !work.engine.terms().dry_run
     }
 
@@ -167,11 +191,20 @@ impl State {
         }
     }
 
-    fn call<T>(&mut self, tenant: &Tenant, user: &User, action: impl FnOnce(&mut Work, &Call<'_>) -> T) -> (Answer, T) {
+    fn call<T>(
+        &mut self,
+        tenant: &Tenant,
+        user: &User,
+        action: impl FnOnce(&mut Work, &Call<'_>) -> T,
+    ) -> (Answer, T) {
         let (settings, now) = (tenant.settings.load(), crate::now());
         self.used = now;
         self.refresh(tenant, user);
-        let call = Call { judge: judge(&settings, &self.models, now), settings: &settings, profiles: &self.profiles };
+        let call = Call {
+            judge: judge(&settings, &self.models, now),
+            settings: &settings,
+            profiles: &self.profiles,
+        };
 
         let before = self.work.engine.standing();
         self.work.engine.advance(call.judge.policy, now);
@@ -195,8 +228,11 @@ impl State {
             return;
         }
         let profiles = user.profiles.load();
-        if self.generation < tenant.users.groups_generation() || profiles.version != self.profiles.version {
-            let roles = self.work.registration.as_ref().map_or(&[][..], |registration| &registration.roles);
+        if self.generation < tenant.users.groups_generation()
+            || profiles.version != self.profiles.version
+        {
+            let roles =
+                self.work.registration.as_ref().map_or(&[][..], |registration| &registration.roles);
             self.models.models = tenant.session_models(&profiles, roles);
             self.profiles = profiles.clone();
         }

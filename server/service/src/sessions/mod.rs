@@ -47,7 +47,11 @@ impl Sessions {
     }
 
     pub(crate) fn of(&self, user: UserKey) -> Vec<Arc<LiveSession>> {
-        self.live.iter().filter(|session| session.user.key == user).map(|session| session.clone()).collect()
+        self.live
+            .iter()
+            .filter(|session| session.user.key == user)
+            .map(|session| session.clone())
+            .collect()
     }
 
     pub(crate) fn take_all_of(&self, user: UserKey) -> Vec<Arc<LiveSession>> {
@@ -79,7 +83,11 @@ impl Sessions {
 }
 
 impl Tenant {
-    pub(crate) async fn open_session(self: &Arc<Self>, id: &str, registration: Registration) -> Result<(Arc<LiveSession>, Answer)> {
+    pub(crate) async fn open_session(
+        self: &Arc<Self>,
+        id: &str,
+        registration: Registration,
+    ) -> Result<(Arc<LiveSession>, Answer)> {
         let session = self.session_or_blank(id, &registration.user).await?;
         if session.user.name != registration.user {
             return Err(Error::SessionTaken);
@@ -127,8 +135,16 @@ impl Tenant {
     }
 
     /// Returns the answer once the standing in it is stored.
-    pub(crate) async fn settled(self: &Arc<Self>, session: &Arc<LiveSession>, answer: Answer) -> Result<Answer> {
-        if answer.unsettled { Ok(session.settle(self).await?.unwrap_or(answer)) } else { Ok(answer) }
+    pub(crate) async fn settled(
+        self: &Arc<Self>,
+        session: &Arc<LiveSession>,
+        answer: Answer,
+    ) -> Result<Answer> {
+        if answer.unsettled {
+            Ok(session.settle(self).await?.unwrap_or(answer))
+        } else {
+            Ok(answer)
+        }
     }
 
     /// Closes the sessions that were last used before `cutoff`, and tries again to store the
@@ -137,9 +153,14 @@ impl Tenant {
         let tenant = self.clone();
         let scan = move || {
             let mut sessions = tenant.sessions.all();
-            sessions.retain(|session| session.close_if_idle(&tenant, cutoff) || session.is_unsettled());
-            let (unsettled, closed): (Vec<_>, Vec<_>) = sessions.into_iter().partition(|session| session.is_unsettled());
-            closed.into_iter().map(|session| session.id.clone()).for_each(|id| tenant.sessions.retire(&id));
+            sessions
+                .retain(|session| session.close_if_idle(&tenant, cutoff) || session.is_unsettled());
+            let (unsettled, closed): (Vec<_>, Vec<_>) =
+                sessions.into_iter().partition(|session| session.is_unsettled());
+            closed
+                .into_iter()
+                .map(|session| session.id.clone())
+                .for_each(|id| tenant.sessions.retire(&id));
             unsettled
         };
         for session in tokio::task::spawn_blocking(scan).await? {
@@ -153,7 +174,9 @@ impl Tenant {
         let (hold, registration) = (self.store.hold(id).await?, self.store.registration(id).await?);
         let session = match (hold, &registration) {
             (Some(hold), _) => self.admit(id, &hold.user, hold.standing).await?,
-            (None, Some(registration)) => self.admit(id, &registration.user, Standing::Allowed).await?,
+            (None, Some(registration)) => {
+                self.admit(id, &registration.user, Standing::Allowed).await?
+            }
             (None, None) => return Ok(None),
         };
         if self.store.is_shared() {
@@ -168,7 +191,9 @@ impl Tenant {
         let limit = self.settings.load().config.limits.sessions;
         // A challenge or termination is answered even when the table is full.
         if self.sessions.count() >= limit && standing == Standing::Allowed {
-            return Err(Error::Limit(format!("{limit} sessions are open, which is limits.sessions")));
+            return Err(Error::Limit(format!(
+                "{limit} sessions are open, which is limits.sessions"
+            )));
         }
         let user = self.activate(user).await?;
         Ok(self.sessions.insert(LiveSession::new(id.into(), user, standing, now())))

@@ -1,11 +1,11 @@
 //! Collects a session's lessons and hands them to the trainer.
 
 use super::LiveSession;
-use stillme_store::{Homework, Registration};
 use crate::tenant::{Settings, Tenant};
 use crate::users::Profiles;
 use stillme_engine::{Chunk, Interest, Lesson, Millis, Notebook, Warrant, millis};
 use stillme_features::Source;
+use stillme_store::{Homework, Registration};
 use tokio::sync::OwnedSemaphorePermit;
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub(super) struct Study {
 struct Desk {
     notebook: Notebook,
     began: Millis,
-_permit: Option<OwnedSemaphorePermit>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 /// What a session is being studied under.
@@ -73,7 +73,12 @@ impl Study {
         self.desk = None;
     }
 
-    pub(super) fn conclude(&mut self, tenant: &Tenant, session: &LiveSession, registration: &Registration) {
+    pub(super) fn conclude(
+        &mut self,
+        tenant: &Tenant,
+        session: &LiveSession,
+        registration: &Registration,
+    ) {
         let Some(desk) = self.desk.take() else { return };
         for lesson in desk.notebook.close(&tenant.settings.load().config.learning) {
             hand_in(lesson, desk.began, tenant, session, registration);
@@ -81,9 +86,16 @@ impl Study {
     }
 }
 
-fn hand_in(lesson: Lesson, began: Millis, tenant: &Tenant, session: &LiveSession, registration: &Registration) {
+fn hand_in(
+    lesson: Lesson,
+    began: Millis,
+    tenant: &Tenant,
+    session: &LiveSession,
+    registration: &Registration,
+) {
     let (user, roles) = (registration.user.clone(), registration.roles.clone());
-    let homework = Homework { user, roles, session: tenant.store.session_hash(&session.id), began, lesson };
+    let homework =
+        Homework { user, roles, session: tenant.store.session_hash(&session.id), began, lesson };
     if !tenant.trainer.queue(session.user.clone(), homework) {
         tenant.metrics.lesson("shed");
     }

@@ -37,12 +37,22 @@ pub(crate) struct Health {
 
 impl Health {
     pub(crate) fn alerts(&self) -> [(&'static str, bool); 3] {
-        [("over_budget", self.over_budget), ("unanswered", self.unanswered), ("store_down", self.store_down)]
+        [
+            ("over_budget", self.over_budget),
+            ("unanswered", self.unanswered),
+            ("store_down", self.store_down),
+        ]
     }
 }
 
 impl Alerts {
-    pub(crate) fn check(&mut self, metrics: &Metrics, budget: f32, store_down: bool, now: Millis) -> Health {
+    pub(crate) fn check(
+        &mut self,
+        metrics: &Metrics,
+        budget: f32,
+        store_down: bool,
+        now: Millis,
+    ) -> Health {
         let tallies = &metrics.tallies;
         let totals = Totals {
             active_ms: tallies.active_ms.load(Relaxed),
@@ -51,9 +61,9 @@ impl Alerts {
             unanswered: tallies.unanswered.load(Relaxed),
         };
         Health { store_down, ..self.assess(totals, budget.into(), now) }
-}
+    }
 
-fn assess(&mut self, totals: Totals, budget: f64, now: Millis) -> Health {
+    fn assess(&mut self, totals: Totals, budget: f64, now: Millis) -> Health {
         if self.0.back().is_none_or(|(time, _)| now - time >= HOUR_MS) {
             self.0.push_back((now, totals));
             self.0.drain(..self.0.len().saturating_sub(HOURS_KEPT + 1));
@@ -63,7 +73,11 @@ fn assess(&mut self, totals: Totals, budget: f64, now: Millis) -> Health {
             (totals.mismatches - then.mismatches, totals.unanswered - then.unanswered);
         let rate =
             mismatches as f64 * WORKING_DAY_MS / (totals.active_ms - then.active_ms).max(1) as f64;
-        Health { rate, budget, store_down: false, over_budget: mismatches >= LEAST_CHALLENGES && rate > TIMES_THE_BUDGET * budget,
+        Health {
+            rate,
+            budget,
+            store_down: false,
+            over_budget: mismatches >= LEAST_CHALLENGES && rate > TIMES_THE_BUDGET * budget,
             unanswered: unanswered >= LEAST_CHALLENGES
                 && unanswered > totals.answered - then.answered,
         }

@@ -23,8 +23,8 @@ pub(super) struct Tallies {
     events: AtomicU64,
     chunks_scored: AtomicU64,
     unknown_actions: AtomicU64,
-allowed_requests: AtomicU64,
-denied_requests: AtomicU64,
+    allowed_requests: AtomicU64,
+    denied_requests: AtomicU64,
     pub(super) active_ms: AtomicU64,
     /// Challenges that behaviour caused, which are those that the budget is for.
     pub(super) mismatches: AtomicU64,
@@ -42,24 +42,28 @@ pub(crate) struct Metrics {
     profiles_fitted: Counter<u64>,
     batch_duration: Histogram<f64>,
     signals: Counter<u64>,
-unrecorded: Counter<u64>,
-sessions: Gauge<u64>,
-challenge_rate: Gauge<f64>,
-challenge_budget: Gauge<f64>,
-alert: Gauge<u64>,
-/// For the console.
-pub(crate) health: parking_lot::Mutex<Health>,
+    unrecorded: Counter<u64>,
+    sessions: Gauge<u64>,
+    challenge_rate: Gauge<f64>,
+    challenge_budget: Gauge<f64>,
+    alert: Gauge<u64>,
+    /// For the console.
+    pub(crate) health: parking_lot::Mutex<Health>,
 }
 
 impl Metrics {
     pub(crate) fn register(tenant: &str) -> Self {
-let tenant = KeyValue::new("tenant", tenant.to_owned());
+        let tenant = KeyValue::new("tenant", tenant.to_owned());
         type Pick = fn(&Tallies) -> &AtomicU64;
         let meter = opentelemetry::global::meter("stillme");
         let tallies = Arc::new(Tallies::default());
         let observed: [(&str, &str, Pick); 7] = [
-("stillme.allowed_requests", "Proxied requests let through", |all| &all.allowed_requests),
-("stillme.denied_requests", "Proxied requests not let through", |all| &all.denied_requests),
+            ("stillme.allowed_requests", "Proxied requests let through", |all| {
+                &all.allowed_requests
+            }),
+            ("stillme.denied_requests", "Proxied requests not let through", |all| {
+                &all.denied_requests
+            }),
             ("stillme.batches", "Batches taken", |all| &all.batches),
             ("stillme.events", "Events judged", |all| &all.events),
             ("stillme.chunks_scored", "Chunks that a model scored", |all| &all.chunks_scored),
@@ -74,7 +78,9 @@ let tenant = KeyValue::new("tenant", tenant.to_owned());
             let (tallies, labels) = (tallies.clone(), [tenant.clone()]);
             let counter = meter.u64_observable_counter(name).with_description(description);
             counter
-                .with_callback(move |observer| observer.observe(pick(&tallies).load(Relaxed), &labels))
+                .with_callback(move |observer| {
+                    observer.observe(pick(&tallies).load(Relaxed), &labels)
+                })
                 .build();
         }
         let counter = |name: &'static str, text: &'static str| {
@@ -86,10 +92,19 @@ let tenant = KeyValue::new("tenant", tenant.to_owned());
         let batch_duration = meter.f64_histogram("stillme.batch.duration").with_unit("s");
         let batch_duration =
             batch_duration.with_description("Time to judge a batch, for a sample of them");
-        Self { tenant, tallies, health: Default::default(),
-signals: counter("stillme.signals", "Attempts to deliver a signal"),
-unrecorded: counter("stillme.unrecorded_batches", "Batches that the recorder had no room for"),
-sessions: meter.u64_gauge("stillme.sessions").with_description("Sessions in memory").build(),
+        Self {
+            tenant,
+            tallies,
+            health: Default::default(),
+            signals: counter("stillme.signals", "Attempts to deliver a signal"),
+            unrecorded: counter(
+                "stillme.unrecorded_batches",
+                "Batches that the recorder had no room for",
+            ),
+            sessions: meter
+                .u64_gauge("stillme.sessions")
+                .with_description("Sessions in memory")
+                .build(),
             challenges: counter("stillme.challenges", "Challenges, by first reason and mode"),
             challenge_outcomes: counter("stillme.challenge_outcomes", "How challenges ended"),
             refusals: counter("stillme.refused_batches", "Batches refused, by cause"),
@@ -124,11 +139,13 @@ sessions: meter.u64_gauge("stillme.sessions").with_description("Sessions in memo
 
     pub(crate) fn authorization(&self, status: axum::http::StatusCode) {
         let tallies = &self.tallies;
-        if status.is_success() { &tallies.allowed_requests } else { &tallies.denied_requests }.fetch_add(1, Relaxed);
+        if status.is_success() { &tallies.allowed_requests } else { &tallies.denied_requests }
+            .fetch_add(1, Relaxed);
     }
 
     pub(crate) fn signal(&self, receiver: &str, outcome: &'static str) {
-        let labels = [KeyValue::new("receiver", receiver.to_owned()), KeyValue::new("outcome", outcome)];
+        let labels =
+            [KeyValue::new("receiver", receiver.to_owned()), KeyValue::new("outcome", outcome)];
         self.count(&self.signals, 1, &labels);
     }
 
@@ -169,12 +186,21 @@ sessions: meter.u64_gauge("stillme.sessions").with_description("Sessions in memo
     }
 
     pub(crate) fn challenge(&self, reasons: Reasons) {
-        let other_causes = [Reason::EarlierChallenge, Reason::ReauthenticationDue, Reason::EvidenceRequired, Reason::Silence];
-let by_behaviour = !other_causes.into_iter().any(|reason| reasons.contains(reason));
+        let other_causes = [
+            Reason::EarlierChallenge,
+            Reason::ReauthenticationDue,
+            Reason::EvidenceRequired,
+            Reason::Silence,
+        ];
+        let by_behaviour = !other_causes.into_iter().any(|reason| reasons.contains(reason));
         self.tallies.mismatches.fetch_add(by_behaviour.into(), Relaxed);
         let mode = if reasons.contains(Reason::Shadow) { "shadow" } else { "enforced" };
         let reason = reasons.iter().next().map_or("", Reason::code);
-        self.count(&self.challenges, 1, &[KeyValue::new("reason", reason), KeyValue::new("mode", mode)]);
+        self.count(
+            &self.challenges,
+            1,
+            &[KeyValue::new("reason", reason), KeyValue::new("mode", mode)],
+        );
     }
 
     /// `None`: it expired, or its session ended first.

@@ -29,7 +29,10 @@ impl Blobs {
         let mut rows = Vec::new();
         for entry in if_there(fs::read_dir(folder))?.into_iter().flatten() {
             let entry = entry?;
-            let rest = entry.file_name().to_str().and_then(|name| hex::decode(name.strip_prefix(&start)?).ok());
+            let rest = entry
+                .file_name()
+                .to_str()
+                .and_then(|name| hex::decode(name.strip_prefix(&start)?).ok());
             let Some(rest) = rest else { continue };
             let value = if scan.values { fs::read(entry.path())? } else { Vec::new() };
             rows.push(([&scan.prefix[..], &rest].concat(), value));

@@ -40,12 +40,17 @@ impl Embedded {
         // The writer flushes every commit, so no background thread needs to.
         let db = config.flush_every_ms(None).open().map_err(|error| match error {
             // sled gives this failure no kind of its own.
-            sled::Error::Io(io) if io.to_string().contains("could not acquire lock") => StoreError::Locked(dir.into()),
+            sled::Error::Io(io) if io.to_string().contains("could not acquire lock") => {
+                StoreError::Locked(dir.into())
+            }
             other => other.into(),
         })?;
         let slots = Slots::open(&dir.join("keys"))?;
         File::open(dir)?.sync_all()?;
-        Ok(Self { writer: Writer::start(db.clone())?.into(), disk: Disk { db, slots, blobs }.into() })
+        Ok(Self {
+            writer: Writer::start(db.clone())?.into(),
+            disk: Disk { db, slots, blobs }.into(),
+        })
     }
 }
 
@@ -94,7 +99,10 @@ impl Backend for Embedded {
         self.writer.run(write).await?;
         if !old_files.is_empty() {
             let disk = self.disk.clone();
-            blocking(move || old_files.iter().try_for_each(|(table, key)| disk.blobs.delete(*table, key))).await?;
+            blocking(move || {
+                old_files.iter().try_for_each(|(table, key)| disk.blobs.delete(*table, key))
+            })
+            .await?;
         }
         Ok(())
     }
@@ -104,7 +112,9 @@ impl Backend for Embedded {
         let read = move || {
             let mut rows = Vec::new();
             for &table in tables {
-                rows.extend(disk.scan(&Scan::all(table, Vec::new()))?.into_iter().map(|row| (table, row)));
+                rows.extend(
+                    disk.scan(&Scan::all(table, Vec::new()))?.into_iter().map(|row| (table, row)),
+                );
             }
             Ok(rows)
         };
@@ -112,7 +122,10 @@ impl Backend for Embedded {
     }
 
     async fn claim(&self, table: Table, prefix: Vec<u8>) -> Result<Option<(Row, Finish)>> {
-        let Some(row) = self.scan(Scan { limit: 1, ..Scan::all(table, prefix) }).await?.pop() else { return Ok(None) };
+        let Some(row) = self.scan(Scan { limit: 1, ..Scan::all(table, prefix) }).await?.pop()
+        else {
+            return Ok(None);
+        };
         let (backend, mut removal) = (self.clone(), Transaction::default());
         removal.delete(table, row.0.clone());
         Ok(Some((row, Box::pin(async move { backend.commit(removal).await }))))
@@ -168,5 +181,10 @@ fn sled_key(table: Table, key: &[u8]) -> Vec<u8> {
 /// From where a scan starts, with `head` before each key.
 fn range(scan: &Scan, head: &[u8]) -> (Bound<Vec<u8>>, Bound<Vec<u8>>) {
     let after = scan.after.as_ref().filter(|after| **after >= scan.prefix);
-    (after.map_or(Bound::Included(&scan.prefix), Bound::Excluded).map(|key| [head, key].concat()), Bound::Unbounded)
+    (
+        after
+            .map_or(Bound::Included(&scan.prefix), Bound::Excluded)
+            .map(|key| [head, key].concat()),
+        Bound::Unbounded,
+    )
 }

@@ -31,7 +31,13 @@ struct Space {
 
 impl Slots {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let mut file = File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
+        let mut file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(path)?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         let (slots, _) = bytes.as_chunks::<SLOT>();
@@ -45,7 +51,10 @@ impl Slots {
                 None => {}
             }
         }
-        Ok(Self { rows: rows.into(), space: Space { file, free, count: slots.len() as u64 }.into() })
+        Ok(Self {
+            rows: rows.into(),
+            space: Space { file, free, count: slots.len() as u64 }.into(),
+        })
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Option<Vec<u8>> {
@@ -54,7 +63,9 @@ impl Slots {
 
     pub(super) fn scan(&self, scan: &Scan) -> Vec<Row> {
         let rows = self.rows.read();
-        let rows = rows.range(super::range(scan, &[])).take_while(|(key, _)| key.starts_with(&scan.prefix));
+        let rows = rows
+            .range(super::range(scan, &[]))
+            .take_while(|(key, _)| key.starts_with(&scan.prefix));
         rows.take(scan.limit).map(|(key, (_, value))| (key.clone(), value.clone())).collect()
     }
 

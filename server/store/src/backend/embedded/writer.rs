@@ -18,12 +18,16 @@ pub(super) struct Writer {
 impl Writer {
     pub(super) fn start(db: sled::Db) -> Result<Self> {
         let (jobs, queue) = mpsc::channel();
-        let thread = std::thread::Builder::new().name("store".into()).spawn(move || serve(&db, &queue))?;
+        let thread =
+            std::thread::Builder::new().name("store".into()).spawn(move || serve(&db, &queue))?;
         Ok(Self { jobs: Some(jobs), thread: Some(thread) })
     }
 
     /// Runs `work` while nothing else writes, and returns once what it wrote is on disk.
-    pub(super) async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    pub(super) async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let stopped = || StoreError::Io("the store's writer has stopped".into());
         let (done, result) = oneshot::channel();
         let job: Job = Box::new(move || {

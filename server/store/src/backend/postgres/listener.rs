@@ -16,7 +16,10 @@ type Notices = broadcast::Sender<Option<Vec<u8>>>;
 type Messages = BoxStream<'static, AsyncMessage>;
 
 /// Returns once it is listening.
-pub(super) async fn start(config: Config, tls: MakeRustlsConnect) -> Result<(Notices, AbortHandle)> {
+pub(super) async fn start(
+    config: Config,
+    tls: MakeRustlsConnect,
+) -> Result<(Notices, AbortHandle)> {
     let notices = Notices::new(BACKLOG);
     let (mut listening, sender) = (listen(&config, &tls).await?, notices.clone());
     let task = tokio::spawn(async move {
@@ -43,7 +46,8 @@ pub(super) async fn start(config: Config, tls: MakeRustlsConnect) -> Result<(Not
 /// The connection lasts as long as the client does.
 async fn listen(config: &Config, tls: &MakeRustlsConnect) -> Result<(Client, Messages)> {
     let (client, mut connection) = config.connect(tls.clone()).await?;
-    let mut messages = stream::poll_fn(move |cx| connection.poll_message(cx).map(|next| next?.ok())).boxed();
+    let mut messages =
+        stream::poll_fn(move |cx| connection.poll_message(cx).map(|next| next?.ok())).boxed();
     let command = format!("LISTEN {CHANNEL}");
     // Polling the messages is what drives the connection. Any that this drops are from before the
     // caller knows that it is listening.

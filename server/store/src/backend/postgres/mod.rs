@@ -28,19 +28,31 @@ impl Postgres {
     pub(crate) async fn open(url: &str) -> Result<Self> {
         let mut config: Config = url.parse()?;
         // Without these, a database that vanishes leaves calls waiting for hours.
-        config.connect_timeout(PATIENCE).tcp_user_timeout(PATIENCE * 2).keepalives_idle(PATIENCE * 2);
+        config
+            .connect_timeout(PATIENCE)
+            .tcp_user_timeout(PATIENCE * 2)
+            .keepalives_idle(PATIENCE * 2);
         config.application_name("stillme");
-        let no_roots = |_| StoreError::Io("the system has no certificate authorities to check the database by".into());
+        let no_roots = |_| {
+            StoreError::Io(
+                "the system has no certificate authorities to check the database by".into(),
+            )
+        };
         let (tls, _) = MakeRustlsConnect::with_native_certs().map_err(no_roots)?;
         let pool = |size| {
-            let builder = Pool::builder(Manager::new(config.clone(), tls.clone())).max_size(size).runtime(Runtime::Tokio1);
+            let builder = Pool::builder(Manager::new(config.clone(), tls.clone()))
+                .max_size(size)
+                .runtime(Runtime::Tokio1);
             let builder = builder.wait_timeout(Some(PATIENCE)).create_timeout(Some(PATIENCE));
             builder.build().map_err(|error| StoreError::Io(error.to_string()))
         };
         let (pool, holders) = (pool(CONNECTIONS)?, pool(CONNECTIONS * 4)?);
 
         let create = |table: &Table| {
-            format!("CREATE TABLE IF NOT EXISTS stillme_{} (key bytea PRIMARY KEY, value bytea NOT NULL);", table.name())
+            format!(
+                "CREATE TABLE IF NOT EXISTS stillme_{} (key bytea PRIMARY KEY, value bytea NOT NULL);",
+                table.name()
+            )
         };
         let schema: String = Table::ALL.iter().map(create).collect();
         // Replicas may start at once, and IF NOT EXISTS does not guard against that.
@@ -70,7 +82,10 @@ impl Backend for Postgres {
         read(&self.pool.get().await?, &scan).await
     }
 
-    async fn commit(&self, Transaction { mut expected, writes, notice }: Transaction) -> Result<()> {
+    async fn commit(
+        &self,
+        Transaction { mut expected, writes, notice }: Transaction,
+    ) -> Result<()> {
         let open = Open::begin(&self.pool, "BEGIN").await?;
         let client = open.client()?;
         // A row that is absent cannot be locked, so its key is. One order rules out deadlock.
@@ -86,12 +101,13 @@ impl Backend for Postgres {
             statements.push(client.prepare_cached(&write_sql(row)).await?);
         }
         // Prepared statements are sent in the order of their first poll, without waiting between.
-        let pipelined = statements.iter().zip(&writes).map(|(statement, (_, key, value))| async move {
-            match value {
-                Some(value) => client.execute(statement, &[key, value]).await,
-                None => client.execute(statement, &[key]).await,
-            }
-        });
+        let pipelined =
+            statements.iter().zip(&writes).map(|(statement, (_, key, value))| async move {
+                match value {
+                    Some(value) => client.execute(statement, &[key, value]).await,
+                    None => client.execute(statement, &[key]).await,
+                }
+            });
         try_join_all(pipelined).await?;
         if let Some(notice) = notice {
             query(client, "SELECT pg_notify($1, $2)", &[&CHANNEL, &hex::encode(notice)]).await?;
@@ -100,10 +116,16 @@ impl Backend for Postgres {
     }
 
     async fn snapshot(&self, tables: &'static [Table]) -> Result<Vec<(Table, Row)>> {
-        let open = Open::begin(&self.pool, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+        let open =
+            Open::begin(&self.pool, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
         let mut rows = Vec::new();
         for &table in tables {
-            rows.extend(read(open.client()?, &Scan::all(table, Vec::new())).await?.into_iter().map(|row| (table, row)));
+            rows.extend(
+                read(open.client()?, &Scan::all(table, Vec::new()))
+                    .await?
+                    .into_iter()
+                    .map(|row| (table, row)),
+            );
         }
         Ok(rows)
     }
@@ -111,9 +133,15 @@ impl Backend for Postgres {
     /// Only the head of a queue is ever claimed, which keeps its order across replicas. The row
     /// stays locked by an open transaction, so a replica that dies gives it back.
     async fn claim(&self, table: Table, prefix: Vec<u8>) -> Result<Option<(Row, Finish)>> {
-        let Some((key, _)) = self.scan(Scan { limit: 1, ..Scan::keys(table, prefix) }).await?.pop() else { return Ok(None) };
+        let Some((key, _)) = self.scan(Scan { limit: 1, ..Scan::keys(table, prefix) }).await?.pop()
+        else {
+            return Ok(None);
+        };
         let open = Open::begin(&self.holders, "BEGIN").await?;
-        let sql = format!("SELECT value FROM stillme_{} WHERE key = $1 FOR UPDATE SKIP LOCKED", table.name());
+        let sql = format!(
+            "SELECT value FROM stillme_{} WHERE key = $1 FOR UPDATE SKIP LOCKED",
+            table.name()
+        );
         let Some(row) = query(open.client()?, &sql, &[&key]).await?.pop() else { return Ok(None) };
         let removal = (table, key.clone(), None);
         let finish = async move {
@@ -163,13 +191,18 @@ impl Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
-        if let (Some(client), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+        if let (Some(client), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current())
+        {
             runtime.spawn(async move { client.batch_execute("ROLLBACK").await });
         }
     }
 }
 
-async fn query(client: &Object, sql: &str, values: &[&(dyn ToSql + Sync)]) -> Result<Vec<tokio_postgres::Row>> {
+async fn query(
+    client: &Object,
+    sql: &str,
+    values: &[&(dyn ToSql + Sync)],
+) -> Result<Vec<tokio_postgres::Row>> {
     Ok(client.query(&client.prepare_cached(sql).await?, values).await?)
 }
 
@@ -188,21 +221,26 @@ async fn read(client: &Object, scan: &Scan) -> Result<Vec<Row>> {
     );
     let next = scan.after.as_ref().map(|after| [&after[..], &[0]].concat()).unwrap_or_default();
     let (first, last) = (next.max(scan.prefix.clone()), [&scan.prefix[..], &LAST].concat());
-    let rows = query(client, &sql, &[&first, &last, &i64::try_from(scan.limit).unwrap_or(i64::MAX)]).await?;
+    let rows =
+        query(client, &sql, &[&first, &last, &i64::try_from(scan.limit).unwrap_or(i64::MAX)])
+            .await?;
     rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
 }
 
 fn write_sql((table, _, value): &RowState) -> String {
     let table = table.name();
     match value {
-        Some(_) => format!("INSERT INTO stillme_{table} VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET value = $2"),
+        Some(_) => format!(
+            "INSERT INTO stillme_{table} VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET value = $2"
+        ),
         None => format!("DELETE FROM stillme_{table} WHERE key = $1"),
     }
 }
 
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
-        let cause = std::error::Error::source(&error).map(|cause| format!(": {cause}")).unwrap_or_default();
+        let cause =
+            std::error::Error::source(&error).map(|cause| format!(": {cause}")).unwrap_or_default();
         Self::Io(format!("PostgreSQL: {error}{cause}"))
     }
 }
