@@ -41,6 +41,8 @@ pub struct Crowd {
     pub sessions: usize,
     /// Keeps this run's ids apart from any others on the server.
     run: u64,
+    /// Rises with each load, so that nobody repeats their own input.
+    visit: u64,
     /// Empty for simulated people. Each event's time is the wait before it.
     recorded: Arc<[Vec<PointerEvent>]>,
 }
@@ -51,7 +53,7 @@ impl Crowd {
         let users = recorded.as_ref().map(Vec::len).or(options.users.map(|users| users as usize));
         let run = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64;
         let users = users.unwrap_or(sessions).min(sessions);
-        Ok(Self { users, sessions, run, recorded: recorded.unwrap_or_default().into() })
+        Ok(Self { users, sessions, run, visit: 0, recorded: recorded.unwrap_or_default().into() })
     }
 
     pub fn is_simulated(&self) -> bool {
@@ -62,13 +64,24 @@ impl Crowd {
         format!("loadtest-{:x}-{user}", self.run)
     }
 
-    pub fn session_id(&self, session: usize) -> String {
-        format!("loadtest-{:x}-s{session}", self.run)
+    /// The same people and sessions, going on with other input.
+    pub fn later(&self) -> Self {
+        Self { visit: self.visit + 1, ..self.clone() }
+    }
+
+    /// `login` counts the times that the session has ended and begun again.
+    pub fn opening(&self, session: usize, login: u64) -> v1::OpenSessionRequest {
+        v1::OpenSessionRequest {
+            session_id: format!("loadtest-{:x}-s{session}-{login}", self.run),
+            user_id: self.user_id(session % self.users),
+            simulated: true,
+            ..Default::default()
+        }
     }
 
     /// Of recordings, the first half is for enrolment and the second is played.
     pub fn enrolment(&self, user: usize) -> Recording {
-        let Some(waits) = self.recorded.get(user) else {
+        let Some(waits) = self.recorded.get(user % self.recorded.len().max(1)) else {
             return Person::new(user as u64).session(0, ENROLMENT_EVENTS);
         };
         let waits = waits.iter().copied().take((waits.len() / 2).min(MOST_ENROLMENT_EVENTS));
@@ -78,7 +91,7 @@ impl Crowd {
     pub fn actors(&self) -> Vec<Actor> {
         let actor = |session| Actor {
             session,
-            id: self.session_id(session).into(),
+            id: self.opening(session, 0).session_id.into(),
             script: self.script(session % self.users, session, 0),
             sequence: 0,
             last_ms: 0,
@@ -97,7 +110,8 @@ impl Crowd {
 
     fn script(&self, person: usize, session: usize, start_ms: i64) -> Script {
         if self.is_simulated() {
-            let events = Person::new(person as u64).pointer(1 + session as u64);
+            let events =
+                Person::new(person as u64).pointer((self.visit << 32) + 1 + session as u64);
             return Box::new(events.starting_at(start_ms));
         }
         let (recorded, half) = (self.recorded.clone(), self.recorded[person].len() / 2);
@@ -125,10 +139,24 @@ impl Actor {
         self.batch(BATCH_EVENTS)
     }
 
-    fn batch(&mut self, events: usize) -> Batch {
-        let mut pointer = Vec::with_capacity(events);
-        pointer.extend(self.script.by_ref().take(events));
+    pub fn next_events(&mut self) -> Vec<PointerEvent> {
+        self.events(BATCH_EVENTS)
+    }
+
+    /// Returns the id that the session had.
+    pub fn rename(&mut self, id: &str) -> String {
+        String::from_utf8_lossy(&std::mem::replace(&mut self.id, id.to_owned().into())).into()
+    }
+
+    fn events(&mut self, count: usize) -> Vec<PointerEvent> {
+        let mut pointer = Vec::with_capacity(count);
+        pointer.extend(self.script.by_ref().take(count));
         self.last_ms = pointer.last().map_or(self.last_ms, |event| event.time_ms);
+        pointer
+    }
+
+    fn batch(&mut self, events: usize) -> Batch {
+        let pointer = self.events(events);
         self.sequence += 1;
         let events = v1::Events::encode_from(Events { pointer: &pointer, ..Events::default() });
         Batch {

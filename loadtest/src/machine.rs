@@ -1,6 +1,8 @@
 //! Cores, CPU time and memory. Outside Linux nothing is pinned, and the figures are left out.
 
+use std::path::{Path, PathBuf};
 use std::{fs, io, time::Duration};
+use tokio::sync::watch;
 
 /// The unit of /proc's CPU times, which is fixed for programs whatever the kernel's own tick.
 const TICK: Duration = Duration::from_millis(10);
@@ -13,10 +15,45 @@ pub fn cpu_time(pid: u32) -> Option<Duration> {
     times.map(|ticks| Some(TICK * ticks.parse::<u32>().ok()?)).sum()
 }
 
-pub fn resident_bytes(pid: u32) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
-    Some(line.split_whitespace().next()?.parse::<f64>().ok()? * 1024.0)
+/// What a server takes up. Nothing is known of one that runs elsewhere.
+#[derive(Default)]
+pub struct Footprint {
+    pub pid: Option<u32>,
+    disk_bytes: Option<watch::Receiver<u64>>,
+}
+
+impl Footprint {
+    pub fn of(pid: Option<u32>) -> Self {
+        Self { pid, disk_bytes: None }
+    }
+
+    /// Keeps measuring the folder, on a thread of its own.
+    pub fn with_disk(self, folder: PathBuf) -> Self {
+        const PAUSE: Duration = Duration::from_secs(30);
+        let (sender, disk_bytes) = watch::channel(bytes_under(&folder));
+        std::thread::spawn(move || {
+            while sender.send(bytes_under(&folder)).is_ok() {
+                std::thread::sleep(PAUSE);
+            }
+        });
+        Self { disk_bytes: Some(disk_bytes), ..self }
+    }
+
+    pub fn resident_bytes(&self) -> Option<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid?)).ok()?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+        Some(line.split_whitespace().next()?.parse::<f64>().ok()? * 1024.0)
+    }
+
+    pub fn disk_bytes(&self) -> Option<u64> {
+        Some(*self.disk_bytes.as_ref()?.borrow())
+    }
+}
+
+/// Files come and go meanwhile.
+fn bytes_under(folder: &Path) -> u64 {
+    let entries = walkdir::WalkDir::new(folder).into_iter();
+    entries.filter_map(|entry| Some(entry.ok()?.metadata().ok()?.len())).sum()
 }
 
 /// Measures a process's CPU time from now on.
@@ -25,6 +62,10 @@ pub struct CpuClock(Option<(u32, Duration)>);
 impl CpuClock {
     pub fn start(pid: Option<u32>) -> Self {
         Self(pid.and_then(|pid| Some((pid, cpu_time(pid)?))))
+    }
+
+    pub fn own() -> Self {
+        Self::start(Some(std::process::id()))
     }
 
     pub fn seconds(&self) -> Option<f64> {

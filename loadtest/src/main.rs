@@ -1,9 +1,13 @@
 //! Load generator for stillme, and the no-op server that it compares with.
 
+mod calls;
 mod crowd;
+mod engine;
 mod hold;
+mod latency;
 mod machine;
 mod noop;
+mod overload;
 mod process;
 mod report;
 mod saturate;
@@ -42,6 +46,10 @@ enum Command {
     Saturate(saturate::Options),
     /// Keep many sessions going at a real pace, and measure latency and memory.
     Hold(hold::Options),
+    /// Time look-ups, unary batches, the browser endpoint and the SDK, beside no-op handlers.
+    Calls(calls::Options),
+    /// Time the engine alone, on one thread and on several.
+    Engine(engine::Options),
     #[command(hide = true)]
     NoopServer,
     /// Becomes `program`, on one core and bound to end with its parent.
@@ -60,6 +68,8 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Saturate(options) => measure(json, saturate::run(options)),
         Command::Hold(options) => measure(json, hold::run(options)),
+        Command::Calls(options) => measure(json, calls::run(options)),
+        Command::Engine(options) => measure(json, async { engine::run(options) }),
         Command::NoopServer => noop::serve(),
         Command::Launch { core, program, arguments } => {
             process::turn_into(core, &program, &arguments)

@@ -2,6 +2,13 @@
 
 use std::net::Ipv4Addr;
 
+use axum::http::StatusCode;
+use axum::routing::{any, post};
+use axum::serve::ListenerExt;
+use envoy_types::ext_authz::v3::CheckResponseExt;
+use envoy_types::ext_authz::v3::pb::{
+    Authorization, AuthorizationServer, CheckRequest, CheckResponse,
+};
 use futures_util::stream::{Empty, MapOk, TryStreamExt};
 use stillme_proto::transport;
 use stillme_proto::v1::session_service_server::{SessionService, SessionServiceServer};
@@ -11,22 +18,37 @@ use tonic::{Request, Response, Result, Streaming};
 
 type Reply<T> = Result<Response<T>>;
 
-/// With the real server's runtime and transport settings.
+/// With the real server's transport settings.
 #[tokio::main]
 pub async fn serve() -> anyhow::Result<()> {
     let incoming = transport::listen((Ipv4Addr::LOCALHOST, 0).into())?;
     println!("listening on http://{}", incoming.local_addr()?);
+    let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    println!("http on http://{}", listener.local_addr()?);
+    let http = axum::Router::new()
+        .route("/v1/authorize", any(async || StatusCode::NO_CONTENT))
+        .route("/v1/events", post(async |_: axum::body::Bytes| r#"{"directive":"allow"}"#));
+    tokio::spawn(
+        axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), http).into_future(),
+    );
     let service =
         SessionServiceServer::new(Noop).max_decoding_message_size(transport::MAX_MESSAGE_BYTES);
-    Ok(transport::server().add_service(service).serve_with_incoming(incoming).await?)
+    Ok(transport::server()
+        .add_service(service)
+        .add_service(AuthorizationServer::new(Noop))
+        .serve_with_incoming(incoming)
+        .await?)
 }
 
 struct Noop;
 
+fn allow() -> Option<Decision> {
+    Some(Decision { directive: Directive::Allow.into(), ..Decision::default() })
+}
+
 fn answer(request: StreamEventsRequest) -> StreamEventsResponse {
     let EventBatch { session_id, collector_id, sequence, .. } = request.batch.unwrap_or_default();
-    let decision = Decision { directive: Directive::Allow.into(), ..Decision::default() };
-    let result = BatchResult { decision: Some(decision), ..BatchResult::default() };
+    let result = BatchResult { decision: allow(), ..BatchResult::default() };
     StreamEventsResponse {
         session_id,
         collector_id,
@@ -52,8 +74,14 @@ impl SessionService for Noop {
         Ok(Response::new(request.into_inner().map_ok(answer)))
     }
 
-    async fn open_session(&self, _: Request<OpenSessionRequest>) -> Reply<OpenSessionResponse> {
-        empty()
+    async fn open_session(
+        &self,
+        request: Request<OpenSessionRequest>,
+    ) -> Reply<OpenSessionResponse> {
+        Ok(Response::new(OpenSessionResponse {
+            session_id: request.into_inner().session_id,
+            decision: allow(),
+        }))
     }
 
     async fn close_session(&self, _: Request<CloseSessionRequest>) -> Reply<CloseSessionResponse> {
@@ -65,7 +93,7 @@ impl SessionService for Noop {
     }
 
     async fn get_decision(&self, _: Request<GetDecisionRequest>) -> Reply<GetDecisionResponse> {
-        empty()
+        Ok(Response::new(GetDecisionResponse { decision: allow() }))
     }
 
     async fn watch_directives(
@@ -94,5 +122,12 @@ impl SessionService for Noop {
         _: Request<TerminateSessionRequest>,
     ) -> Reply<TerminateSessionResponse> {
         empty()
+    }
+}
+
+#[tonic::async_trait]
+impl Authorization for Noop {
+    async fn check(&self, _: Request<CheckRequest>) -> Reply<CheckResponse> {
+        Ok(Response::new(CheckResponse::with_status(tonic::Status::ok(""))))
     }
 }

@@ -1,10 +1,9 @@
 //! A run's figures, for scripts and for people.
 
-use comfy_table::{CellAlignment, Table, presets::ASCII_MARKDOWN};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
+use stillme_eval::Table;
 
-/// Each figure has a JSON key and a label. One that could not be measured is `null`.
+/// Each figure has a JSON key, and a label if it is in the table. One that could not be measured is `null`.
 #[derive(Default)]
 pub struct Report(Vec<(String, String, Value)>);
 
@@ -23,12 +22,12 @@ impl Report {
     }
 
     pub fn table(&self) -> String {
-        let mut table = Table::new();
-        table.load_preset(ASCII_MARKDOWN).set_header(["Measure", "Value"]);
-        for (_, label, value) in self.0.iter().filter(|(.., value)| !value.is_null()) {
-            table.add_row([label, &readable(value)]);
+        let mut table = Table::new("stillme load test", ["Measure", "Value"]);
+        for (_, label, value) in
+            self.0.iter().filter(|(_, label, value)| !label.is_empty() && !value.is_null())
+        {
+            table.row([label, &readable(value)]);
         }
-        table.column_iter_mut().skip(1).for_each(|it| it.set_cell_alignment(CellAlignment::Right));
         table.to_string()
     }
 }
@@ -43,13 +42,4 @@ fn readable(value: &Value) -> String {
         // As JSON, which escapes any control characters in a server's words.
         _ => value.to_string(),
     }
-}
-
-/// Drawn on stderr, if that is a terminal.
-pub fn progress_bar(steps: usize, doing: &'static str) -> ProgressBar {
-    let bar = ProgressBar::new(steps as u64).with_finish(ProgressFinish::AndClear);
-    if let Ok(style) = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}") {
-        bar.set_style(style);
-    }
-    bar.with_message(doing)
 }

@@ -1,17 +1,17 @@
 //! Finds the most events a second that one server core takes.
 
-use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
+use stillme_eval::progress_bar;
 
-use crate::crowd::{self, Actor, Crowd};
+use crate::crowd::{self, Actor, BATCH_EVENTS, Crowd};
 use crate::machine::CpuClock;
-use crate::process::{Launcher, Server};
-use crate::report::{Report, progress_bar};
+use crate::process::{self, Launcher, Server};
+use crate::report::Report;
 use crate::streams::{Batch, SHARED_STREAMS, Streams};
 use crate::tally::Tally;
-use crate::{interruptible, setup};
+use crate::{interruptible, overload, setup};
 
 /// For each session. In the most rounds, that stays within a session's burst of events, and within
 /// the lead that its event time may have on the clock.
@@ -30,16 +30,21 @@ pub struct Options {
     rounds: u32,
     #[command(flatten)]
     crowd: crowd::Options,
-    /// The server to start. By default the `stillme` beside this program.
-    #[arg(long, value_name = "FILE")]
-    server_bin: Option<PathBuf>,
+    /// Afterwards, offer as many rounds again at twice the measured rate.
+    #[arg(long)]
+    overload: bool,
+    #[command(flatten)]
+    server: process::Options,
 }
 
 pub async fn run(options: Options) -> Result<Report> {
     let crowd = Crowd::new(&options.crowd, options.sessions as usize)?;
-    let launcher = Launcher::new(options.server_bin.as_deref())?;
-    let [real, noop] = interruptible(race(&launcher, &crowd, options.rounds as usize)).await?;
+    interruptible(measure(&Launcher::new(&options.server)?, &crowd, &options)).await
+}
 
+async fn measure(launcher: &Launcher, crowd: &Crowd, options: &Options) -> Result<Report> {
+    let (mut actors, rounds) = (crowd.actors(), options.rounds as usize);
+    let [mut real, noop] = race(launcher, crowd, &mut actors, rounds).await?;
     let mut report = Report::default();
     real.report("", "stillme", &mut report);
     noop.report("noop_", "No-op", &mut report);
@@ -49,22 +54,38 @@ pub async fn run(options: Options) -> Result<Report> {
     report.add("events", "Events measured", real.tally.events());
     report.add("chunks_scored", "Chunks scored", real.tally.chunks_scored);
     report.add("errors", "Errors", real.tally.errors + noop.tally.errors);
-    report.add("first_error", "First error", real.tally.first_error.or(noop.tally.first_error));
+    report.add(
+        "first_error",
+        "First error",
+        real.tally.first_error.take().or(noop.tally.first_error),
+    );
     report.add("sessions", "Sessions", crowd.sessions);
     report.add("distinct_users", "Distinct users", crowd.users);
     report.add("simulated", "Simulated people", crowd.is_simulated());
     report.add("pinned", "A core each for server and generator", launcher.core.is_some());
+    if options.overload {
+        let batches = (0..rounds).flat_map(|_| encode_round(&mut actors)).collect();
+        let (capacity, session) =
+            (real.rate() / BATCH_EVENTS as f64, crowd.opening(0, 0).session_id);
+        overload::run(&real.server, &mut real.streams, batches, capacity, &session, &mut report)
+            .await?;
+    }
     Ok(report)
 }
 
-async fn race(launcher: &Launcher, crowd: &Crowd, rounds: usize) -> Result<[Lane; 2]> {
+async fn race(
+    launcher: &Launcher,
+    crowd: &Crowd,
+    actors: &mut [Actor],
+    rounds: usize,
+) -> Result<[Lane; 2]> {
     let mut lanes = [
         Lane::open(setup::enrolled_server(launcher, crowd).await?, crowd).await?,
         Lane::open(launcher.noop().await?, crowd).await?,
     ];
-    let mut actors = crowd.actors();
+
     let mut warm_up: Vec<Batch> = actors.iter_mut().map(Actor::first_batch).collect();
-    warm_up.extend(encode_round(&mut actors));
+    warm_up.extend(encode_round(actors));
     for lane in &mut lanes {
         lane.streams.exchange(warm_up.iter().cloned(), &mut lane.tally).await;
         lane.tally.start_measuring();
@@ -72,7 +93,7 @@ async fn race(launcher: &Launcher, crowd: &Crowd, rounds: usize) -> Result<[Lane
     drop(warm_up);
 
     for round in progress_bar(rounds, "measuring").wrap_iter(0..rounds) {
-        let batches = encode_round(&mut actors);
+        let batches = encode_round(actors);
         // They take turns to go first, so that a drift in the machine's speed favours neither.
         for lane in [round % 2, 1 - round % 2] {
             lanes[lane].measure(batches.clone()).await;
@@ -115,7 +136,7 @@ impl Lane {
 
     async fn measure(&mut self, batches: Vec<Batch>) {
         self.server_cpu.get_or_insert_with(|| CpuClock::start(self.server.pid()));
-        let (generator, start) = (CpuClock::start(Some(std::process::id())), Instant::now());
+        let (generator, start) = (CpuClock::own(), Instant::now());
         self.streams.exchange(batches, &mut self.tally).await;
         self.seconds += start.elapsed().as_secs_f64();
         let spent = self.generator_cpu_seconds.zip(generator.seconds());

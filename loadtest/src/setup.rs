@@ -1,11 +1,12 @@
 //! What comes before and after the load: users and sessions.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use indicatif::ProgressBar;
 use stillme_client::{ConnectOptions, Connection};
+use stillme_eval::progress_bar;
 use stillme_proto::MAX_EVENTS;
 use stillme_proto::v1::profile_service_client::ProfileServiceClient;
 use stillme_proto::v1::session_service_client::SessionServiceClient;
@@ -14,11 +15,10 @@ use tokio::time::timeout;
 
 use crate::crowd::Crowd;
 use crate::process::{Launcher, Server};
-use crate::report::progress_bar;
 
 const USERS_IN_A_CALL: usize = 1_000;
 const ENROLMENT_PATIENCE: Duration = Duration::from_secs(900);
-const CALLS_AT_ONCE: usize = 64;
+pub const CALLS_AT_ONCE: usize = 64;
 const CALL_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Enrols the crowd, then starts the server afresh, so that memory and work that are left over from
@@ -41,9 +41,24 @@ pub async fn enrol(address: &ConnectOptions, crowd: &Crowd) -> Result<()> {
     Ok(())
 }
 
+/// Keeps the server training, by enrolling newcomers for ever.
+pub async fn keep_training(
+    address: &ConnectOptions,
+    crowd: &Crowd,
+    enrolled: &Cell<usize>,
+) -> Result<()> {
+    const AT_A_TIME: usize = 16;
+    let (connection, bar) = (address.connect().await?, ProgressBar::hidden());
+    loop {
+        let first = crowd.users + enrolled.get();
+        enrol_some(&connection, crowd, first..first + AT_A_TIME, &bar).await?;
+        enrolled.set(enrolled.get() + AT_A_TIME);
+    }
+}
+
 pub async fn open_sessions(address: &ConnectOptions, crowd: &Crowd) -> Result<()> {
     for_each(address, crowd.sessions, "opening sessions", |connection, session| async move {
-        SessionServiceClient::new(connection).open_session(opening(crowd, session)).await
+        SessionServiceClient::new(connection).open_session(crowd.opening(session, 0)).await
     })
     .await
 }
@@ -52,7 +67,8 @@ pub async fn open_sessions(address: &ConnectOptions, crowd: &Crowd) -> Result<()
 pub async fn load_profiles(address: &ConnectOptions, crowd: &Crowd, users: usize) -> Result<()> {
     for_each(address, users, "loading profiles", |connection, user| async move {
         let mut client = SessionServiceClient::new(connection);
-        let request = v1::OpenSessionRequest { session_id: String::new(), ..opening(crowd, user) };
+        let request =
+            v1::OpenSessionRequest { session_id: String::new(), ..crowd.opening(user, 0) };
         let session_id = client.open_session(request).await?.into_inner().session_id;
         client.close_session(v1::CloseSessionRequest { session_id }).await
     })
@@ -98,15 +114,6 @@ async fn enrol_some(
     }
     ensure!(ready == expected, "{ready} of {expected} users have a profile");
     Ok(())
-}
-
-fn opening(crowd: &Crowd, session: usize) -> v1::OpenSessionRequest {
-    v1::OpenSessionRequest {
-        session_id: crowd.session_id(session),
-        user_id: crowd.user_id(session % crowd.users),
-        simulated: true,
-        ..Default::default()
-    }
 }
 
 async fn for_each<T, F: Future<Output = tonic::Result<T>>>(

@@ -31,7 +31,8 @@ fn with_own_server(arguments: &str) -> Value {
 
 #[test]
 fn saturate_has_every_event_scored() {
-    let report = with_own_server("saturate --sessions 20 --users 10 --rounds 2");
+    let report = with_own_server("saturate --sessions 20 --users 10 --rounds 2 --overload");
+    assert_eq!(report["overload_refused"], 0);
     assert_eq!((&report["events"], &report["distinct_users"]), (&24_000.into(), &10.into()));
     assert!(report["chunks_scored"].as_u64().unwrap() > 200, "{report}");
     assert!(report["events_per_second"].is_f64() && report["noop_events_per_second"].is_f64());
@@ -46,6 +47,27 @@ fn hold_sends_a_batch_a_second_for_each_session() {
     assert_eq!((&report["streams"], &report["noop_errors"]), (&20.into(), &0.into()));
     assert!(report["chunks_scored"].as_u64().unwrap() > 0, "{report}");
     assert!(report["p99_ms"].is_f64() && report["noop_p99_ms"].is_f64());
+}
+
+#[test]
+fn hold_goes_on_through_logins_a_restart_and_training() {
+    let report =
+        with_own_server("hold --sessions 12 --seconds 3 --session-seconds 3 --restart --train");
+    assert_eq!(report["events"], 12 * 2 * 30, "a login takes the place of one batch in three");
+    assert_eq!((&report["restart_errors"], &report["training_errors"]), (&0.into(), &0.into()));
+    assert!(
+        report["restart_sessions_seconds"].is_f64() && report["timeline"][2]["disk_bytes"].is_u64()
+    );
+}
+
+#[test]
+fn every_interface_answers_and_the_engine_scores() {
+    let mut command = loadtest("calls --sessions 8");
+    let calls = succeed(command.arg("--server-bin").arg(stillme().get_program()));
+    assert_eq!(calls.matches("_per_second").count(), 6, "{calls}");
+    let engine: Value =
+        serde_json::from_str(&succeed(&mut loadtest("engine --sessions 8"))).unwrap();
+    assert_eq!(engine["chunks_scored"], 8 * 30);
 }
 
 #[tokio::test]

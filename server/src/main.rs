@@ -64,6 +64,7 @@ enum Command {
     /// Measure accuracy on a public data set
     #[command(subcommand)]
     Eval(stillme_eval::Protocol),
+    Tune(stillme_eval::paper::Tune),
 }
 
 fn main() -> ExitCode {
@@ -86,7 +87,7 @@ fn main() -> ExitCode {
 
 fn run(Cli { command, json }: Cli) -> anyhow::Result<()> {
     let output = Output { json };
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = stillme_service::runtime()?;
     let outcome = runtime.block_on(async {
         match command {
             Command::Demo(options) => options.run(output).await,
@@ -103,6 +104,7 @@ fn run(Cli { command, json }: Cli) -> anyhow::Result<()> {
             Command::Restore(restore) => restore.run().await,
             Command::RotateMasterKey(rotation) => rotation.run().await,
             Command::Eval(protocol) => output.report(&protocol.run()?),
+            Command::Tune(tune) => output.report(&tune.run()?),
         }
     });
     // Dropping the runtime would wait for work that has missed the drain deadline.

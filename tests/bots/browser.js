@@ -1,7 +1,7 @@
 // Drives Chromium on a blank page, and records the events that the page sees.
 
 import { path } from "ghost-cursor";
-import { SCREEN, VISIT_EVENTS, anywhere, between } from "./visit.js";
+import { anywhere, between, SCREEN, VISIT_EVENTS } from "./visit.js";
 
 /**
  * @import {Browser, Page} from "playwright-core"

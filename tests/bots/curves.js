@@ -65,7 +65,9 @@ export function wind() {
   return strokes((from, to) => {
     const points = [];
     let [at, velocity, air] = [from, { x: 0, y: 0 }, { x: 0, y: 0 }];
-    for (let ms = 0, left; (left = Math.hypot(to.x - at.x, to.y - at.y)) > 3; ms += 16) {
+    for (let ms = 0; ; ms += 16) {
+      const left = Math.hypot(to.x - at.x, to.y - at.y);
+      if (left <= 3) break;
       air = { x: 0.6 * air.x + normal(gust / 4), y: 0.6 * air.y + normal(gust / 4) };
       const x = velocity.x + air.x + (pull * (to.x - at.x)) / left;
       const y = velocity.y + air.y + (pull * (to.y - at.y)) / left;

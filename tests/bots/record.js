@@ -6,7 +6,7 @@ import { path } from "ghost-cursor";
 import { chromium } from "playwright-core";
 import { ACTIONS, visit } from "./browser.js";
 import { curves, wind } from "./curves.js";
-import { VISIT_EVENTS, strokes } from "./visit.js";
+import { strokes, VISIT_EVENTS } from "./visit.js";
 
 /** @import {Line} from "./visit.js" */
 
@@ -16,7 +16,9 @@ const BROWSER_VISITS = 6;
 
 const [out, executablePath] = process.argv.slice(2);
 if (!out || !executablePath) {
-  console.error('usage: node record.js OUT CHROMIUM, such as: node record.js /tmp/bots "$(which chromium)"');
+  console.error(
+    'usage: node record.js OUT CHROMIUM, such as: node record.js /tmp/bots "$(which chromium)"',
+  );
   process.exit(2);
 }
 

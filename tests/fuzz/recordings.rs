@@ -19,7 +19,11 @@ static FILE: LazyLock<NamedTempFile> = LazyLock::new(|| NamedTempFile::new().unw
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some((header, rest)) = bytes.split_first() else { return };
-    std::fs::write(&*FILE, [HEADERS[usize::from(*header) % HEADERS.len()].as_bytes(), rest].concat()).unwrap();
+    std::fs::write(
+        &*FILE,
+        [HEADERS[usize::from(*header) % HEADERS.len()].as_bytes(), rest].concat(),
+    )
+    .unwrap();
     if let Ok(recording) = stillme_recordings::read(&*FILE) {
         let mut carried = Recording::default();
         if Events::encode_from(recording.events()).decode_into(&mut carried).is_ok() {

@@ -65,10 +65,6 @@ impl Screen {
         }
     }
 
-    /// The checks go on across a change of tab, at the cost of one meaningless step. If they
-    /// started again, a sender could blind them by skipping batch numbers.
-    pub(crate) fn interrupt(&mut self) {}
-
     /// What is wrong with the recent input. Read at the end of each chunk.
     pub(crate) fn flags(&mut self) -> Reasons {
         let raised = REASONS.into_iter().zip(self.flags).filter(|(_, flag)| flag.is_raised());

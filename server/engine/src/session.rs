@@ -163,10 +163,9 @@ impl Session {
         match self.collectors.admit(batch.collector, batch.sequence) {
             Arrival::Repeated => return Receipt::Repeated,
             Arrival::Continues => {}
-            Arrival::Breaks => {
-                self.sources.interrupt();
-                self.screen.interrupt();
-            }
+            // Screening goes on, at the cost of one meaningless step. If it started again, a sender
+            // could blind it by skipping batch numbers.
+            Arrival::Breaks => self.sources.interrupt(),
         }
         if !self.terms.dry_run {
             self.screen.arrive(batch, judge.now);

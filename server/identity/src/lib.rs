@@ -17,7 +17,7 @@ use std::time::Duration;
     deprecated,
     reason = "tonic uses ring too, and a second provider would double the C to build"
 )]
-fn http_client() -> reqwest::Result<reqwest::Client> {
+pub fn http_client() -> reqwest::Result<reqwest::Client> {
     // This fails if it has been done already, which is as good.
     rustls::crypto::ring::default_provider().install_default().ok();
     reqwest::Client::builder()

@@ -1,4 +1,3 @@
 //! Fits neural networks with burn. It is the only crate that knows burn, which is slow to build.
 
-pub mod embedding;
 pub mod paper;

@@ -9,6 +9,7 @@ const ALERTS = {
   over_budget: "Users are challenged more often than the budget allows.",
   unanswered: "Challenges are not being answered. Check that step-ups are reported.",
   store_down: "The store cannot be reached.",
+  overloaded: "The server cannot keep up, and is shedding work.",
 };
 
 /** The server's refusal, with its cause as the message. */

@@ -2,6 +2,7 @@
 
 use crate::auth::Key;
 use crate::error::{Error, Result};
+use crate::pressure::Pressure;
 use crate::profiles::Pool;
 use crate::{Config, tenant::Tenant};
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ pub(crate) struct Deployment {
     pub(crate) root_hash: blake3::Hash,
     pub(crate) root_key: Arc<Key>,
     pub(crate) store_down: AtomicBool,
+    pub(crate) pressure: Arc<Pressure>,
     pub(crate) draining: CancellationToken,
 }
 
@@ -30,12 +32,14 @@ impl Deployment {
         pool: &Pool,
     ) -> anyhow::Result<Arc<Self>> {
         let (draining, mut tenants) = (CancellationToken::new(), BTreeMap::new());
+        let pressure = Arc::new(Pressure::default());
         for name in config.tenant_names() {
             let tenant = Tenant::load(
                 name,
                 config.for_tenant(name),
                 vault.tenant(name),
                 pool.clone(),
+                pressure.clone(),
                 draining.clone(),
             );
             tenants.insert(name.to_owned(), tenant.await?);
@@ -47,6 +51,7 @@ impl Deployment {
             root_hash,
             root_key,
             store_down: false.into(),
+            pressure,
             draining,
         }))
     }

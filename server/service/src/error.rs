@@ -43,6 +43,8 @@ pub(crate) enum Error {
     Precondition(String),
     #[error("{0}")]
     Limit(String),
+    #[error("the server is overloaded; send the batch again later")]
+    Overloaded,
     #[error("the server is shutting down")]
     Draining,
     #[error(transparent)]
@@ -67,6 +69,7 @@ impl Error {
             Error::Report(_) => (Code::FailedPrecondition, "CHALLENGE_NOT_OPEN"),
             Error::Precondition(_) => (Code::FailedPrecondition, "NOT_POSSIBLE"),
             Error::Limit(_) => (Code::ResourceExhausted, "LIMIT_REACHED"),
+            Error::Overloaded => (Code::ResourceExhausted, "OVERLOADED"),
             Error::Draining => (Code::Unavailable, "SHUTTING_DOWN"),
             Error::Store(StoreError::Damaged(_)) => (Code::DataLoss, "RECORD_DAMAGED"),
             // Callers retry on this code, and every write is safe to repeat.

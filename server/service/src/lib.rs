@@ -10,6 +10,7 @@ mod grpc;
 mod http;
 pub mod json;
 mod maintenance;
+mod pressure;
 mod profiles;
 mod recorder;
 mod replicas;
@@ -20,6 +21,6 @@ mod tenant;
 mod users;
 
 pub use config::Config;
-pub use server::{Lifetime, Server, open_vault};
+pub use server::{Lifetime, Server, open_vault, runtime};
 
 use stillme_store::now;

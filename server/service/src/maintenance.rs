@@ -54,8 +54,9 @@ pub(crate) async fn look_after(deployment: Arc<Deployment>, tenant: Arc<Tenant>)
         let mut alerts = Alerts::default();
         loop {
             let budget = tenant.settings.load().config.policy.false_challenges_per_day;
-            let health =
-                alerts.check(&tenant.metrics, budget, deployment.store_down.load(Relaxed), now());
+            let mut health = alerts.check(&tenant.metrics, budget, now());
+            health.store_down = deployment.store_down.load(Relaxed);
+            health.overloaded = tenant.pressure.is_busy();
             tenant.metrics.publish(health, tenant.sessions.count());
             tenant.keys.end_expired_streams();
             tokio::time::sleep(SECOND).await;

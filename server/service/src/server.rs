@@ -102,6 +102,7 @@ impl Server {
                 until_drained(maintenance::look_after(deployment.clone(), tenant.clone()).boxed());
             }
         }
+        until_drained(deployment.pressure.clone().watch().boxed());
         until_drained(maintenance::watch_store(deployment.clone(), health.clone()).boxed());
         Ok(Self {
             url,
@@ -178,6 +179,19 @@ impl Server {
             }
         }
     }
+}
+
+/// The runtime to serve on.
+pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    /// Threads that never rest look at sockets only after this many turns of streams.
+    const TURNS_BETWEEN_POLLS: u32 = 13;
+    /// For reads of the store. Each holds megabytes of the allocator's.
+    const MOST_BLOCKING_THREADS: usize = 16;
+    tokio::runtime::Builder::new_multi_thread()
+        .event_interval(TURNS_BETWEEN_POLLS)
+        .max_blocking_threads(MOST_BLOCKING_THREADS)
+        .enable_all()
+        .build()
 }
 
 /// The lock of a process that has just ended can linger, and commands may take turns.

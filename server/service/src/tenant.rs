@@ -1,6 +1,7 @@
 //! Everything that the calls of one identity provider share.
 
 use crate::auth::Keys;
+use crate::pressure::Pressure;
 use crate::profiles::{Pool, Populations, Trainer};
 use crate::sessions::Sessions;
 use crate::telemetry::Metrics;
@@ -30,6 +31,7 @@ pub(crate) struct Tenant {
     pub(crate) transmitter: Transmitter,
     pub(crate) recorder: Recorder,
     pub(crate) metrics: Metrics,
+    pub(crate) pressure: Arc<Pressure>,
     pub(crate) draining: CancellationToken,
 }
 
@@ -39,6 +41,7 @@ impl Tenant {
         config: Config,
         store: Store,
         pool: Pool,
+        pressure: Arc<Pressure>,
         draining: CancellationToken,
     ) -> anyhow::Result<Arc<Self>> {
         // Listening starts before anything is read, so that no change falls between the two.
@@ -64,6 +67,7 @@ impl Tenant {
             metrics: Metrics::register(name),
             settings: ArcSwap::from_pointee(Settings::new(config)),
             store,
+            pressure,
             draining,
         });
         tenant.reload_keys().await?;

@@ -44,7 +44,9 @@ pub(super) fn take(
 
 fn ingest(tenant: &Tenant, batch: &mut v1::EventBatch) -> Result<(Arc<LiveSession>, Ingested)> {
     check_name("session_id", &batch.session_id)?;
-    if batch.sequence == 0 {
+    if tenant.pressure.is_swamped() {
+        return Err(Error::Overloaded);
+    } else if batch.sequence == 0 {
         return Err(Error::Invalid("sequence is 0; number each collector's batches from 1".into()));
     }
     let session = tenant.sessions.get(&batch.session_id).ok_or(Error::UnknownSession)?;

@@ -192,8 +192,11 @@ impl LiveSession {
         } else {
             (work.silence.0, counts.get(&self.user.key).unwrap_or(0))
         };
-        work.silence = (own.saturating_add(1), shown.max(work.silence.1));
-        counts.insert(self.user.key, users.saturating_add(1));
+        // The user's events may be among those that are being shed.
+        let more = u32::from(!tenant.pressure.is_swamped());
+        let (own, users) = (own.saturating_add(more), users.saturating_add(more));
+        work.silence = (own, shown.max(work.silence.1));
+        counts.insert(self.user.key, users);
 
         let opened_strongly =
             work.registration.as_ref().filter(|registration| registration.strong_login);
@@ -208,7 +211,7 @@ impl LiveSession {
             } else {
                 opened_strongly.map(|opened| opened.terms.authenticated)
             },
-            silent_requests: own.max(users).saturating_add(1),
+            silent_requests: own.max(users),
             exempt: engine.terms().exempt,
         }
     }

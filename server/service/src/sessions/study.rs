@@ -49,7 +49,10 @@ impl Study {
             return;
         }
         if let Some(warrant) = warrant.filter(|_| self.desk.is_none()) {
-            let permit = course.tenant.sessions.notebooks.clone().try_acquire_owned().ok();
+            let Tenant { sessions, pressure, .. } = course.tenant;
+            let has_room = !pressure.is_busy() && sessions.notebooks.available_permits() > 0;
+            let permit =
+                has_room.then(|| sessions.notebooks.clone().try_acquire_owned().ok()).flatten();
             // Step-ups are few, and a grace that teaches nothing would be followed by another.
             if permit.is_some() || warrant == Warrant::SecondFactor {
                 let began = course.now;

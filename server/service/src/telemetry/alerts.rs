@@ -32,27 +32,23 @@ pub(crate) struct Health {
     pub(crate) budget: f64,
     over_budget: bool,
     unanswered: bool,
-    store_down: bool,
+    pub(crate) store_down: bool,
+    pub(crate) overloaded: bool,
 }
 
 impl Health {
-    pub(crate) fn alerts(&self) -> [(&'static str, bool); 3] {
+    pub(crate) fn alerts(&self) -> [(&'static str, bool); 4] {
         [
             ("over_budget", self.over_budget),
             ("unanswered", self.unanswered),
             ("store_down", self.store_down),
+            ("overloaded", self.overloaded),
         ]
     }
 }
 
 impl Alerts {
-    pub(crate) fn check(
-        &mut self,
-        metrics: &Metrics,
-        budget: f32,
-        store_down: bool,
-        now: Millis,
-    ) -> Health {
+    pub(crate) fn check(&mut self, metrics: &Metrics, budget: f32, now: Millis) -> Health {
         let tallies = &metrics.tallies;
         let totals = Totals {
             active_ms: tallies.active_ms.load(Relaxed),
@@ -60,7 +56,7 @@ impl Alerts {
             answered: tallies.answered.load(Relaxed),
             unanswered: tallies.unanswered.load(Relaxed),
         };
-        Health { store_down, ..self.assess(totals, budget.into(), now) }
+        self.assess(totals, budget.into(), now)
     }
 
     fn assess(&mut self, totals: Totals, budget: f64, now: Millis) -> Health {
@@ -76,10 +72,11 @@ impl Alerts {
         Health {
             rate,
             budget,
-            store_down: false,
+
             over_budget: mismatches >= LEAST_CHALLENGES && rate > TIMES_THE_BUDGET * budget,
             unanswered: unanswered >= LEAST_CHALLENGES
                 && unanswered > totals.answered - then.answered,
+            ..Health::default()
         }
     }
 }

@@ -1,1 +1,0 @@
-//! The population model's network.
