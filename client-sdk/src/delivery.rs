@@ -126,7 +126,7 @@ impl Delivery {
     fn encode(&self, batch: &Batch) -> v1::EventBatch {
         let mut events = v1::Events::encode_from(batch.events.events());
         if let Some(pointer) = &mut events.pointer {
-            pointer.set_pointer_type(self.options.pointer_type);
+            pointer.pointer_type = self.options.pointer_type.into();
             pointer.scale = self.options.scale;
         }
         if let Some(keys) = &mut events.keys {

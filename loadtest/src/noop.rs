@@ -1,4 +1,4 @@
-//! The transport's speed limit: a server that decodes each batch, answers, and does nothing else.
+//! The yardstick: a stock tonic server that decodes each batch, answers, and does nothing else.
 
 use std::net::Ipv4Addr;
 
@@ -10,10 +10,10 @@ use envoy_types::ext_authz::v3::pb::{
     Authorization, AuthorizationServer, CheckRequest, CheckResponse,
 };
 use futures_util::stream::{Empty, MapOk, TryStreamExt};
+use stillme_proto::stock::session_service_server::{SessionService, SessionServiceServer};
+use stillme_proto::stock::stream_events_response::Outcome;
+use stillme_proto::stock::*;
 use stillme_proto::transport;
-use stillme_proto::v1::session_service_server::{SessionService, SessionServiceServer};
-use stillme_proto::v1::stream_events_response::Outcome;
-use stillme_proto::v1::*;
 use tonic::{Request, Response, Result, Streaming};
 
 type Reply<T> = Result<Response<T>>;

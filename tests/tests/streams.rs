@@ -129,7 +129,7 @@ async fn touch_and_pen_input_abstain() {
     let mut feed = calls.open("s", &user(0)).await;
     for kind in [v1::PointerType::Touch, v1::PointerType::Pen] {
         let mut batch = feed.batch(pointer(100, 1, 2000).events());
-        batch.events.as_mut().unwrap().pointer.as_mut().unwrap().set_pointer_type(kind);
+        batch.events.as_mut().unwrap().pointer.as_mut().unwrap().pointer_type = kind.into();
         let decision = calls.submit(batch).await.unwrap().decision.unwrap();
         assert_eq!(
             (decision.state(), decision.directive()),

@@ -17,6 +17,10 @@ pub(crate) enum Arrival {
 }
 
 impl Collectors {
+    pub(crate) fn prefetch(&self) {
+        stillme_kernels::prefetch(self.0.as_slice());
+    }
+
     pub(crate) fn admit(&mut self, collector: u64, sequence: u64) -> Arrival {
         let place = self.0.iter().rposition(|(id, _)| *id == collector);
         let last = place.map(|place| self.0[place].1);

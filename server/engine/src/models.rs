@@ -52,6 +52,11 @@ impl UserModels {
         self.models.iter().map(|model| model.features).find(|set| set.source() == source)
     }
 
+    pub(crate) fn prefetch(&self, source: Source) {
+        let models = self.models.iter().filter(|model| model.features.source() == source);
+        models.for_each(|model| model.scorer.prefetch());
+    }
+
     /// The model that fits the row best, with its log-odds. A browser cannot say which device is
     /// in use, and what it claims proves nothing, so every profile is tried.
     pub fn best_fit(&self, features: FeatureSet, row: &[f32]) -> Option<(&SourceModel, f32)> {

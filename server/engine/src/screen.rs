@@ -32,6 +32,10 @@ const REASONS: [Reason; 4] =
     [Reason::Automation, Reason::Replay, Reason::ClockAhead, Reason::ConcurrentDevices];
 
 impl Screen {
+    pub(crate) fn prefetch(&self) {
+        self.pointer.iter().for_each(|checks| stillme_kernels::prefetch(&**checks));
+    }
+
     /// Sees each new batch of a live session before its events.
     pub(crate) fn arrive(&mut self, batch: &Batch<'_>, now: Millis) {
         // Application events may come from the application's own server.

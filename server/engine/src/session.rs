@@ -154,6 +154,15 @@ impl Session {
         self.stepped_up
     }
 
+    /// Starts loading what the next batch will need into the CPU's cache.
+    pub fn prefetch(&self, models: &UserModels) {
+        self.collectors.prefetch();
+        self.sources.prefetch();
+        self.screen.prefetch();
+        stillme_kernels::prefetch(&*models.memory);
+        stillme_kernels::prefetch(models.models.as_slice());
+    }
+
     pub fn ingest(
         &mut self,
         batch: &Batch<'_>,
@@ -321,6 +330,8 @@ impl Session {
         judge: &Judge<'_>,
         on_chunk: &mut dyn FnMut(&Chunk<'_>),
     ) {
+        judge.models.prefetch(source);
+        self.window.prefetch();
         let mut values = ROW.take();
         let finished = self.sources.finish(source, &mut values);
         if finished != Err(Abstention::Empty) {

@@ -53,6 +53,10 @@ impl Sources {
         }
     }
 
+    pub(crate) fn prefetch(&self) {
+        self.pointer.0.iter().for_each(|(_, extractor)| stillme_kernels::prefetch(&**extractor));
+    }
+
     pub(crate) fn interrupt(&mut self) {
         self.pointer.interrupt();
         self.typing.interrupt();

@@ -20,7 +20,7 @@ pub struct WindowPolicy {
 
 impl Default for WindowPolicy {
     fn default() -> Self {
-        Self { size: 8, mean: Mean::Weighted, mitigating_factor: 1, least_chunks: 3 }
+        Self { size: 5, mean: Mean::Weighted, mitigating_factor: 1, least_chunks: 3 }
     }
 }
 
@@ -98,6 +98,10 @@ impl Window {
             self.entries.pop_front();
         }
         self.entries.push_back(entry);
+    }
+
+    pub(crate) fn prefetch(&self) {
+        self.entries.iter().for_each(stillme_kernels::prefetch);
     }
 
     pub fn clear(&mut self) {

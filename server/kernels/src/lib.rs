@@ -5,12 +5,14 @@
 
 mod activation;
 mod dense;
+mod prefetch;
 mod reduce;
 #[cfg(test)]
 mod testing;
 
 pub use activation::{exp, lstm_cell, relu, sigmoid, tanh};
 pub use dense::{Dense, ShapeError};
+pub use prefetch::prefetch;
 pub use reduce::{dot, squared_distance};
 
 use pulp::{Arch, Simd};

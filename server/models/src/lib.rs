@@ -15,6 +15,9 @@ pub trait Scorer: Send + Sync {
     /// The calibrated, finite log-odds that the owner produced this row, at even prior odds.
     fn log_odds(&self, row: &[f32]) -> f32;
 
+    /// A row is about to be scored.
+    fn prefetch(&self) {}
+
     /// The window score below which to challenge, if owners may be challenged this often in eight
     /// active hours.
     fn threshold(&self, false_challenges_per_day: f32) -> Threshold;

@@ -7,6 +7,9 @@ use stillme_models::{Candidate, Corpus, DeviceSamples, Scorer, probability};
 
 /// Rows fit a profile if they are, on average, more likely its owner's than not.
 const FITS: f32 = 0.5;
+/// An owner who was challenged is often on the same device, on a day unlike those in the profile.
+/// Only rows far from every profile are another device's.
+const SAME_DEVICE: f32 = 0.1;
 /// Candidates kept beyond those that must agree, so that a few odd sessions do not block the rest.
 const SPARE_CANDIDATES: usize = 3;
 
@@ -28,7 +31,7 @@ impl Learner<'_> {
     pub fn absorb(&self, corpus: &mut Corpus, lesson: Lesson, session: u64) -> bool {
         let Lesson { features, warrant, samples } = lesson;
         let enrolled = self.models.features(features.source()) == Some(features);
-        let fitting = self.fitting_device(corpus, &samples);
+
         match (warrant, enrolled) {
             (Warrant::StrongLogin | Warrant::SecondFactor, false) => {
                 corpus.candidates.clear();
@@ -39,11 +42,13 @@ impl Learner<'_> {
                 self.add_candidate(corpus, Candidate { session, samples })
             }
             (Warrant::SecondFactor, true) => {
+                let fitting = self.fitting_device(corpus, &samples, SAME_DEVICE);
                 let device = fitting.unwrap_or_else(|| self.new_device(corpus));
                 self.add(corpus, device, samples);
                 true
             }
             (Warrant::Trusted, true) => {
+                let fitting = self.fitting_device(corpus, &samples, FITS);
                 fitting.is_some_and(|device| self.update(corpus, device, samples))
             }
             // The profile came or went while the rows were being collected.
@@ -53,13 +58,13 @@ impl Learner<'_> {
         }
     }
 
-    fn fitting_device(&self, corpus: &Corpus, samples: &Samples) -> Option<u8> {
+    fn fitting_device(&self, corpus: &Corpus, samples: &Samples, least: f32) -> Option<u8> {
         self.models
             .models
             .iter()
             .filter(|model| model.scorer().features() == corpus.features)
             .map(|model| (model.device, mean_probability(model.scorer(), samples)))
-            .filter(|(_, fit)| *fit >= FITS)
+            .filter(|(_, fit)| *fit >= least)
             .max_by(|a, b| a.1.total_cmp(&b.1))
             .map(|(device, _)| device)
     }

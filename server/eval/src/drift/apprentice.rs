@@ -1,13 +1,13 @@
-//! A profile that learns from the sessions that it judges, by the server's rules.
+//! A user whose profiles learn from the sessions that they judge, by the server's rules.
 
 use std::sync::Arc;
-use stillme_engine::{Chunk, Interest, Judge, LearningPolicy, Millis, Notebook, Policy};
-use stillme_engine::{UserModels, millis, offline};
+use stillme_engine::{Batch, Interest, Judge, LearningPolicy, Lesson, Millis, Notebook, Outcome};
+use stillme_engine::{Policy, Session, SourceModel, Standing, Terms, UserModels, millis};
 use stillme_events::Recording;
-use stillme_features::{FeatureSet, Samples};
+use stillme_features::{FeatureSet, Samples, distribution::CHUNK_EVENTS};
 use stillme_models::population::{Population, Verifier};
-use stillme_models::{Corpus, ModelKind, Scorer};
-use stillme_training::population::{appetite, fit_profile};
+use stillme_models::{Corpus, ModelKind};
+use stillme_training::population::{appetite, fit_population, fit_profile};
 use stillme_training::{Member, Unfit, lifecycle::Learner};
 
 pub(super) const FEATURES: FeatureSet = FeatureSet::Distribution;
@@ -17,67 +17,99 @@ const DAY_MS: Millis = 24 * 3_600_000;
 pub(super) struct Apprentice {
     key: u64,
     population: Arc<Population>,
-    corpus: Corpus,
+    pub(super) corpus: Corpus,
+    pub(super) models: UserModels,
     now: Millis,
 }
 
 impl Apprentice {
-    pub(super) fn new(member: Member<'_>, population: Arc<Population>) -> Self {
-        let corpus = Corpus::enrolled(FEATURES, ModelKind::Default, member.samples.clone(), 0);
-        Self { key: member.key, population, corpus, now: 0 }
+    pub(super) fn enrol_all(people: Vec<Samples>) -> Result<Vec<Self>, Unfit> {
+        let corpus = |samples| Corpus::enrolled(FEATURES, ModelKind::Default, samples, 0);
+        Self::fit_all(people.into_iter().map(corpus).collect(), 0)
     }
 
-    pub(super) fn samples(&self) -> Samples {
-        self.corpus.main_samples().cloned().unwrap_or_default()
+    /// Under a new population model.
+    pub(super) fn refit_all(all: Vec<Self>) -> Result<Vec<Self>, Unfit> {
+        let now = all.iter().map(|one| one.now).max().unwrap_or(0);
+        Self::fit_all(all.into_iter().map(|one| one.corpus).collect(), now)
     }
 
-    pub(super) fn scorer(&self) -> Result<Arc<dyn Scorer>, Unfit> {
-        let profile =
-            fit_profile(&self.population, Member { key: self.key, samples: &self.samples() })?;
-        Ok(Arc::new(Verifier::new(self.population.clone(), profile)))
-    }
-
-    /// Plays a session on the next day. Each challenge is passed at once without a second factor,
-    /// so only trust can teach.
-    pub(super) fn live_through(&mut self, session: &Recording) -> Result<(), Unfit> {
-        let (policy, learning) = (Policy::default(), &LearningPolicy::default());
-        let (models, bounds) = (&UserModels::of([self.scorer()?]), appetite(FEATURES));
-        let (start, times) = (self.now + DAY_MS, &session.pointer);
-        let absorb = |corpus: &mut Corpus, lesson, now| {
-            let (least_chunks, most_chunks) = (bounds.least_chunks, bounds.most_chunks);
-            Learner {
-                policy: learning,
-                models,
-                least_chunks,
-                most_chunks,
-                trial_fit: &|_| None,
-                now,
-            }
-            .absorb(corpus, lesson, 0);
+    fn fit_all(corpora: Vec<Corpus>, now: Millis) -> Result<Vec<Self>, Unfit> {
+        let samples = corpora.iter().filter_map(Corpus::main_samples);
+        let members: Vec<_> =
+            (0..).zip(samples).map(|(key, samples)| Member { key, samples }).collect();
+        let population = Arc::new(fit_population(FEATURES, &members, &Policy::default().window)?);
+        let enrol = |(key, corpus)| {
+            let (population, models) = (population.clone(), UserModels::default());
+            let mut apprentice = Self { key, population, corpus, models, now };
+            apprentice.fit().map(|()| apprentice)
         };
-        let mut notebook = Notebook::default();
-        offline::play(session.events(), &Judge::offline(&policy, models), |chunk: &Chunk<'_>| {
-            let elapsed = times
-                .get(chunk.events as usize - 1)
-                .zip(times.first())
-                .map(|(last, first)| last.time_ms - first.time_ms);
-            self.now = start + elapsed.unwrap_or(0);
+        (0..).zip(corpora).map(enrol).collect()
+    }
+
+    /// Plays a session on the next day, and returns its challenges. Each is passed at once.
+    pub(super) fn live_through(
+        &mut self,
+        recording: &Recording,
+        second_factor: bool,
+    ) -> Result<usize, Unfit> {
+        let (policy, learning) = (&Policy::default(), &LearningPolicy::default());
+        let mut session =
+            Session::new(Terms { simulated: true, ..Terms::default() }, Standing::Allowed);
+        let (mut notebook, mut challenges) = (Notebook::default(), 0);
+        let start = self.now + DAY_MS - recording.pointer.first().map_or(0, |first| first.time_ms);
+        for (sequence, events) in (1..).zip(recording.events().batches(CHUNK_EVENTS)) {
+            self.now = events.pointer.last().map_or(self.now, |last| start + last.time_ms);
             let is_due = |learned| self.now - learned >= millis(learning.update_interval);
-            let update_due = self.corpus.devices.iter().all(|device| is_due(device.learned));
             let interest = Interest {
                 enrolled: true,
-                update_due,
+                update_due: self.corpus.devices.iter().all(|device| is_due(device.learned)),
                 strong_login: false,
-                least_chunks: bounds.least_chunks,
+                least_chunks: appetite(FEATURES).least_chunks,
             };
-            if let Some(lesson) = notebook.note(chunk, interest, learning) {
-                absorb(&mut self.corpus, lesson, self.now);
+            let judge = Judge { now: self.now, ..Judge::offline(policy, &self.models) };
+            let mut lessons = Vec::new();
+            session.advance(policy, self.now);
+            session.ingest(&Batch { sequence, events, ..Batch::default() }, &judge, &mut |chunk| {
+                lessons.extend(notebook.note(chunk, interest, learning));
+            });
+            if let Some(challenge) = session.standing().challenge() {
+                let passed = Outcome::Passed { second_factor };
+                challenges +=
+                    usize::from(session.report(challenge.id, passed, policy, self.now).is_ok());
             }
-        });
-        notebook
-            .close(learning)
-            .into_iter()
-            .for_each(|lesson| absorb(&mut self.corpus, lesson, self.now));
+            self.learn(lessons, learning)?;
+        }
+        self.learn(notebook.close(learning), learning).map(|()| challenges)
+    }
+
+    fn learn(&mut self, lessons: Vec<Lesson>, policy: &LearningPolicy) -> Result<(), Unfit> {
+        for lesson in lessons {
+            let learner = Learner {
+                policy,
+                models: &self.models,
+                least_chunks: appetite(FEATURES).least_chunks,
+                most_chunks: appetite(FEATURES).most_chunks,
+                trial_fit: &|_| None,
+                now: self.now,
+            };
+            if learner.absorb(&mut self.corpus, lesson, 0) {
+                self.fit()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn fit(&mut self) -> Result<(), Unfit> {
+        self.models.models.clear();
+        for device in &self.corpus.devices {
+            if device.samples.len() >= appetite(FEATURES).least_chunks {
+                let member = Member { key: self.key, samples: &device.samples };
+                let scorer =
+                    Verifier::new(self.population.clone(), fit_profile(&self.population, member)?);
+                self.models.models.push(SourceModel::new(Arc::new(scorer), device.id));
+            }
+        }
         Ok(())
     }
 }

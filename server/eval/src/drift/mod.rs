@@ -11,12 +11,10 @@ use anyhow::ensure;
 use apprentice::{Apprentice, FEATURES};
 use rayon::prelude::*;
 use serde_json::json;
-use std::{path::PathBuf, sync::Arc};
-use stillme_engine::{Directive, Policy};
+use std::path::PathBuf;
+use stillme_engine::{Directive, Judge, Policy, offline};
 use stillme_events::{Events, Recording};
-use stillme_features::Samples;
-use stillme_models::Scorer;
-use stillme_training::{Member, Unfit, population::fit_population};
+use stillme_training::Unfit;
 
 /// The least that enrols a user, where learning matters most and is most easily abused.
 const ENROLMENT_EVENTS: usize = 3_000;
@@ -26,7 +24,7 @@ const TRIALS_FOR_EACH_PAIR: usize = 10;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Protocol {
-    /// Balabit: profiles that learn from trusted sessions, against profiles that never change
+    /// Balabit: profiles that learn from their sessions, against profiles that never change
     Drift {
         /// The data set's folder
         path: PathBuf,
@@ -52,48 +50,46 @@ impl Protocol {
 
 /// Each user lives through their other training sessions, and is then judged on the test sessions.
 fn owners(method: &Method, users: &[BalabitUser]) -> anyhow::Result<Report> {
-    let mut apprentices = enrol(method, users.iter())?;
-    let frozen: Vec<Samples> = apprentices.iter().map(Apprentice::samples).collect();
-    apprentices.par_iter_mut().zip(users).try_for_each(|(apprentice, user)| {
-        user.training[1..].iter().try_for_each(|session| apprentice.live_through(session))
-    })?;
-    let updated: Vec<Samples> = apprentices.iter().map(Apprentice::samples).collect();
+    let frozen = enrol(method, users.iter())?;
+    let (mut updated, mut step_ups) = (frozen.clone(), Vec::new());
+    for day in 1..users.iter().map(|user| user.training.len()).max().unwrap_or(0) {
+        let work = |(apprentice, user): (&mut Apprentice, &BalabitUser)| {
+            user.training.get(day).map_or(Ok(0), |session| apprentice.live_through(session, true))
+        };
+        step_ups.push(updated.par_iter_mut().zip(users).map(work).sum::<Result<usize, _>>()?);
+        updated = Apprentice::refit_all(updated)?;
+    }
 
     let names: Vec<&str> = users.iter().map(|user| user.name.as_str()).collect();
-    let (mut table, mut json) =
-        (Verification::table("Owners, enrolled on 3,000 events", "profiles"), json!({}));
-    let mut interruptions = Table::new(
-        "In the owners' test sessions",
-        ["profiles", "chunks in a profile", "challenges"],
-    );
-    for (name, samples) in [("frozen", frozen), ("updated", updated)] {
+    let mut table = Verification::table("Owners, enrolled on 3,000 events", "profiles");
+    let mut json = json!({ "step_ups_by_session": step_ups });
+    let columns = ["profiles", "a user's chunks", "challenges"];
+    let mut interruptions = Table::new("In the owners' test sessions", columns);
+    for (name, apprentices) in [("frozen", frozen), ("updated", updated)] {
         let (mut trials, mut challenged) = (Vec::new(), 0);
-        for (index, (scorer, user)) in method.enrol_all(&samples)?.iter().zip(users).enumerate() {
+        for (index, (apprentice, user)) in apprentices.iter().zip(users).enumerate() {
             for (genuine, sessions) in [(true, &user.legal), (false, &user.illegal)] {
-                let trial = |session: &Recording| {
-                    Trial::of_chunks(index, genuine, &method.log_odds(scorer, session.events()))
-                };
-                trials.extend(sessions.iter().map(trial));
+                for session in sessions {
+                    let (log_odds, challenges) = judge(apprentice, session.events());
+                    trials.push(Trial::of_chunks(index, genuine, &log_odds));
+                    challenged += usize::from(genuine) * challenges;
+                }
             }
-            challenged += user
-                .legal
-                .iter()
-                .map(|session| challenges(method, scorer, session.events()))
-                .sum::<usize>();
         }
-        let (verification, chunks) = (
-            Verification::of(&trials, &names)?,
-            samples.iter().map(Samples::len).sum::<usize>() / users.len(),
-        );
+        let verification = Verification::of(&trials, &names)?;
+        let chunks = apprentices.iter().map(|one| one.corpus.chunks()).sum::<usize>() / users.len();
         table.row(verification.cells(name));
         interruptions.row([name.to_owned(), chunks.to_string(), challenged.to_string()]);
         json[name] = serde_json::to_value(verification)?;
         json[name]["false_challenges"] = challenged.into();
     }
-    Ok(Report { json, tables: vec![table, interruptions] })
+    let mut learning = Table::new("While they learned", ["session", "step-ups of all users"]);
+    (2..).zip(step_ups).for_each(|(session, count)| learning.row([session, count]));
+    Ok(Report { json, tables: vec![table, interruptions, learning] })
 }
 
-/// A stranger who was never enrolled has a whole session as each owner, and then comes back.
+/// A stranger who was never enrolled, and has no second factor, is let through for a whole session
+/// as each owner, and then comes back.
 fn strangers(method: &Method, users: &[BalabitUser]) -> anyhow::Result<Report> {
     let mut pairs = Vec::new();
     for fold in 0..FOLDS {
@@ -114,17 +110,13 @@ fn strangers(method: &Method, users: &[BalabitUser]) -> anyhow::Result<Report> {
             .batches(TRIAL_EVENTS)
             .take(TRIALS_FOR_EACH_PAIR)
             .collect();
-        let caught =
-            |scorer| trials.iter().filter(|trial| challenges(method, &scorer, **trial) > 0).count();
-        let (before, chunks) = (caught(apprentice.scorer()?), apprentice.samples().len());
-        apprentice.live_through(&stranger.training[0])?;
-        Ok([
-            1,
-            usize::from(apprentice.samples().len() > chunks),
-            trials.len(),
-            before,
-            caught(apprentice.scorer()?),
-        ])
+        let caught = |apprentice: &Apprentice| {
+            trials.iter().filter(|trial| judge(apprentice, **trial).1 > 0).count()
+        };
+        let (before, chunks) = (caught(&apprentice), apprentice.corpus.chunks());
+        apprentice.live_through(&stranger.training[0], false)?;
+        let taught = usize::from(apprentice.corpus.chunks() > chunks);
+        Ok([1, taught, trials.len(), before, caught(&apprentice)])
     };
     let outcomes = pairs.into_par_iter().map(outcome).collect::<Result<Vec<_>, Unfit>>()?;
     let [pairs, taught, trials, before, after] =
@@ -153,17 +145,15 @@ fn enrol<'a>(
         let pointer = user.training[0].events().take(ENROLMENT_EVENTS).pointer.into();
         method.samples([&Recording { pointer, ..Recording::default() }])
     };
-    let samples: Vec<Samples> = users.map(opening).collect();
-    let members: Vec<Member<'_>> =
-        (0..).zip(&samples).map(|(key, samples)| Member { key, samples }).collect();
-    let population = Arc::new(fit_population(FEATURES, &members, &method.policy.window)?);
-    Ok(members.into_iter().map(|member| Apprentice::new(member, population.clone())).collect())
+    Apprentice::enrol_all(users.map(opening).collect())
 }
 
-fn challenges(method: &Method, scorer: &Arc<dyn Scorer>, events: Events<'_>) -> usize {
-    let mut count = 0;
-    method.play(scorer, events, |chunk| {
-        count += usize::from(chunk.decision.directive == Directive::Challenge)
+/// The chunks' log-odds, and the number of challenges. Nothing is learned.
+fn judge(apprentice: &Apprentice, events: Events<'_>) -> (Vec<f32>, usize) {
+    let (mut log_odds, mut challenges) = (Vec::new(), 0);
+    offline::play(events, &Judge::offline(&Policy::default(), &apprentice.models), |chunk| {
+        log_odds.extend(chunk.log_odds);
+        challenges += usize::from(chunk.decision.directive == Directive::Challenge);
     });
-    count
+    (log_odds, challenges)
 }

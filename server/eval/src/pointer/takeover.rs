@@ -44,12 +44,6 @@ pub(super) fn run(method: &Method, data: &Balabit) -> anyhow::Result<Report> {
         let people: Vec<Samples> = owners.iter().map(|owner| samples[*owner].clone()).collect();
         for (owner, scorer) in owners.into_iter().zip(&method.enrol_all(&people)?) {
             let own = &work[owner];
-            if std::env::var("DBG").is_ok() {
-                eprintln!(
-                    "DUMP {}",
-                    serde_json::json!({"u": users[owner].name, "t": scorer.threshold(1.0).value, "t10": scorer.threshold(0.1).value, "le": users[owner].legal.iter().map(|s| method.log_odds(scorer, s.events())).collect::<Vec<_>>(), "st": strangers.iter().map(|s| method.log_odds(scorer, work[*s].events())).collect::<Vec<_>>()})
-                );
-            }
             days.push(Work::judge(method, scorer, owner, own));
             let take_over = |thief: &Recording| takeovers(method, scorer, owner, own, thief);
             for stranger in strangers.iter().map(|stranger| &work[*stranger]) {
@@ -204,6 +198,8 @@ struct FalseChallenges<'a> {
     /// Exact, for independent challenges.
     per_day_interval: [f64; 2],
     worst_user: Option<(&'a str, f64)>,
+    /// The session with the most challenges: their count, and its hours.
+    worst_session: Option<(usize, f64)>,
     /// Whether every profile had enough held-out data to promise the budget.
     holds_budget: bool,
 }
@@ -226,11 +222,13 @@ impl<'a> FalseChallenges<'a> {
             per_day: per_day.value,
             per_day_interval: interval(per_day),
             worst_user: by_user.max_by(|a, b| a.1.total_cmp(&b.1)),
+            worst_session: (work.iter().max_by_key(|work| work.challenges))
+                .map(|work| (work.challenges, work.hours)),
             holds_budget: work.iter().all(|work| work.holds_budget),
         }
     }
 
-    fn cells(&self, sessions: &str, budget: f32) -> [String; 5] {
+    fn cells(&self, sessions: &str, budget: f32) -> [String; 6] {
         let [low, high] = self.per_day_interval;
         let caveat = if self.holds_budget { "" } else { " (too little data to promise it)" };
         [
@@ -239,6 +237,8 @@ impl<'a> FalseChallenges<'a> {
             format!("{:.2} ({low:.2} to {high:.2})", self.per_day),
             format!("{budget}{caveat}"),
             self.worst_user.map(|(name, rate)| format!("{rate:.1} {name}")).unwrap_or_default(),
+            (self.worst_session.map(|(count, hours)| format!("{count} in {hours:.1} h")))
+                .unwrap_or_default(),
         ]
     }
 }
@@ -250,7 +250,14 @@ impl Outcome<'_> {
         let mut caught = Table::new("Takeovers caught", columns);
         caught.row(self.caught.cells("as recorded"));
         caught.row(self.at_owners_rate.cells("at the owner's rate"));
-        let columns = ["sessions", "count", "in 8 active hours (95%)", "budget", "worst user"];
+        let columns = [
+            "sessions",
+            "count",
+            "in 8 active hours (95%)",
+            "budget",
+            "worst user",
+            "worst session",
+        ];
         let mut owners = Table::new("False challenges", columns);
         owners.row(self.false_challenges.cells("legal test", self.budget_per_day));
         owners.row(self.on_held_out_training.cells("held-out training", self.budget_per_day));

@@ -8,9 +8,7 @@ use crate::{Abstention, Extractor};
 use std::collections::VecDeque;
 use stillme_events::{KeyClass, Keystroke};
 
-/// The values of a row that describe behaviour.
-pub const BEHAVIOUR_LEN: usize = row::LEN;
-pub const ROW_LEN: usize = BEHAVIOUR_LEN;
+pub const ROW_LEN: usize = row::LEN;
 
 /// Keystrokes in a complete chunk: a little more than most sentences.
 pub const CHUNK_KEYSTROKES: usize = 60;
@@ -25,14 +23,6 @@ const LEAST_TYPED: usize = 6;
 const LONGEST_MS: u16 = 2000;
 /// A clock that ticks this slowly cannot tell one hold from another.
 const COARSE_TICK_MS: u16 = 40;
-
-/// From 0 to 1: how much of a usual chunk's typing is behind a row. 1 for a row of another length.
-pub fn evidence(row: &[f32]) -> f32 {
-    match row.get(BEHAVIOUR_LEN..) {
-        Some(&[evidence]) => evidence,
-        _ => 1.0,
-    }
-}
 
 pub struct Rhythm {
     /// The last [`CHUNK_KEYSTROKES`] keystrokes, of which the newest `fresh` are this chunk's.

@@ -39,15 +39,18 @@ impl ReplayMemory {
 
     /// Where these gestures were seen before.
     pub fn recall(&self, sighting: &Sighting) -> Option<Place> {
-        let entries = sighting.fingerprints.map(|fingerprint| {
-            let bucket = self.buckets.get(self.index(fingerprint.0));
-            let entries = bucket.into_iter().flatten().map(|slot| u32::from_le_bytes(*slot));
-            // At most one entry matches. Without an early exit, the loads overlap.
-            entries.fold(0, |found, entry| {
-                found | if entry & !PLACE_MASK == fingerprint.0 { entry } else { 0 }
-            })
-        });
-        entries.into_iter().find(|entry| *entry != 0).map(|entry| Place(entry & PLACE_MASK))
+        let mut found = 0;
+        // The first fingerprint wins. Without an early exit, the loads overlap.
+        for Fingerprint(wanted) in sighting.fingerprints.into_iter().rev() {
+            // At most one entry matches.
+            let mut matching = 0;
+            for slot in self.buckets.get(self.index(wanted))? {
+                let entry = u32::from_le_bytes(*slot);
+                matching |= if entry & !PLACE_MASK == wanted { entry } else { 0 };
+            }
+            found = if matching == 0 { found } else { matching };
+        }
+        (found != 0).then_some(Place(found & PLACE_MASK))
     }
 
     pub fn recall_or_remember(&mut self, sighting: &Sighting) -> Option<Place> {

@@ -13,7 +13,8 @@ pub use space::{Direction, Space};
 use crate::{Scorer, Threshold};
 use serde::{Deserialize, Serialize};
 use std::{ops::RangeInclusive, sync::Arc};
-use stillme_features::{FeatureSet, distribution::Extent, typing};
+use stillme_features::{FeatureSet, distribution::Extent};
+use stillme_kernels::prefetch;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Population {
@@ -137,6 +138,12 @@ impl Scorer for Verifier {
         calibration.log_odds(score) * comparer.credence(row)
     }
 
+    fn prefetch(&self) {
+        let Template { direction, home, .. } = &self.profile.template;
+        prefetch(direction.weights.as_slice());
+        home.iter().for_each(|home| prefetch(home.mean.as_slice()));
+    }
+
     fn threshold(&self, false_challenges_per_day: f32) -> Threshold {
         self.profile.thresholds.at(false_challenges_per_day)
     }
@@ -178,11 +185,7 @@ impl Comparer {
 
     /// The share of its log-odds that a chunk keeps, as a short one holds less evidence.
     pub fn credence(&self, row: &[f32]) -> f32 {
-        let evidence = match self.features {
-            FeatureSet::Typing => typing::evidence(row),
-            _ => self.extent(row).map_or(1.0, |extent| extent.evidence),
-        };
-        evidence.max(0.0).sqrt().min(1.0)
+        self.extent(row).map_or(1.0, |extent| extent.evidence.max(0.0).sqrt().min(1.0))
     }
 }
 

@@ -9,10 +9,10 @@ use crate::{sessions::Ingested, tenant::Tenant};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesOrdered, Stream, StreamExt};
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use stillme_proto::v1::{self, StreamEventsResponse, stream_events_response::Outcome};
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -22,6 +22,9 @@ use tonic::{Status, Streaming};
 const MOST_HELD: usize = 4096;
 /// Events judged before other streams get their turn: a fraction of a millisecond.
 const EVENTS_IN_A_TURN: usize = 4096;
+/// Batches that are read together, so that one's session is fetched from memory while another's is
+/// judged.
+const GROUP: usize = 16;
 
 pub(crate) struct Replies {
     tenant: Arc<Tenant>,
@@ -29,6 +32,7 @@ pub(crate) struct Replies {
     batches: Option<Streaming<v1::StreamEventsRequest>>,
     /// What the stream ends with, after the held replies.
     failure: Option<Status>,
+    ready: VecDeque<StreamEventsResponse>,
     /// Replies that wait for a commit, or behind one of their own session that does.
     held: FuturesOrdered<BoxFuture<'static, StreamEventsResponse>>,
     held_by_session: HashMap<String, usize>,
@@ -50,6 +54,7 @@ impl Replies {
             tenant,
             batches: Some(batches),
             failure: None,
+            ready: VecDeque::new(),
             held: FuturesOrdered::new(),
             held_by_session: HashMap::new(),
             events_in_turn: 0,
@@ -57,9 +62,38 @@ impl Replies {
         }
     }
 
-    /// Returns the reply, unless it is held.
-    fn answer(&mut self, mut batch: v1::EventBatch) -> Option<StreamEventsResponse> {
-        self.events_in_turn += batch.events.as_ref().map_or(0, v1::Events::count).max(1);
+    /// Answers a group of the batches that have arrived. Pending if there is none.
+    fn answer_group(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut group = Vec::new();
+        while let Some(batches) = &mut self.batches
+            && group.len() < GROUP
+            && self.events_in_turn < EVENTS_IN_A_TURN
+        {
+            match batches.poll_next_unpin(cx) {
+                Poll::Ready(Some(Ok(request))) => {
+                    let batch = request.batch.unwrap_or_default();
+                    self.tenant.sessions.prefetch(&batch.session_id);
+                    self.events_in_turn +=
+                        batch.events.as_ref().map_or(0, v1::Events::count).max(1);
+                    group.reserve_exact(GROUP - group.len());
+                    group.push(batch);
+                }
+                Poll::Ready(end) => self.end(end.and_then(std::result::Result::err)),
+                Poll::Pending if group.is_empty() => return Poll::Pending,
+                Poll::Pending => break,
+            }
+        }
+        let mut group = group.into_iter();
+        while let Some(batch) = group.next() {
+            if let Some(next) = group.as_slice().first() {
+                self.tenant.sessions.prefetch_parts(&next.session_id);
+            }
+            self.answer(batch);
+        }
+        Poll::Ready(())
+    }
+
+    fn answer(&mut self, mut batch: v1::EventBatch) {
         let (result, commit) = match batch::take(&self.tenant, &mut batch) {
             Ok((session, ingested)) => {
                 let commit = ingested.answer.unsettled.then(|| session.settle(&self.tenant));
@@ -70,7 +104,7 @@ impl Replies {
         if commit.is_none()
             && (self.held.is_empty() || !self.held_by_session.contains_key(&batch.session_id))
         {
-            return Some(reply(batch, result));
+            return self.ready.push_back(reply(batch, result));
         }
         *self.held_by_session.entry(batch.session_id.clone()).or_default() += 1;
         self.held.push_back(Box::pin(async move {
@@ -88,10 +122,12 @@ impl Replies {
                 }),
             )
         }));
-        None
     }
 
     fn release(&mut self, cx: &mut Context<'_>) -> Option<StreamEventsResponse> {
+        if self.held.is_empty() {
+            return None;
+        }
         let Poll::Ready(Some(reply)) = self.held.poll_next_unpin(cx) else { return None };
         match self.held_by_session.get_mut(&reply.session_id) {
             Some(count) if *count > 1 => *count -= 1,
@@ -111,12 +147,10 @@ impl Stream for Replies {
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = &mut *self;
         loop {
-            if !this.held.is_empty()
-                && let Some(reply) = this.release(cx)
-            {
+            if let Some(reply) = this.ready.pop_front().or_else(|| this.release(cx)) {
                 return Poll::Ready(Some(Ok(reply)));
             }
-            let next = match &mut this.batches {
+            let answered = match this.batches {
                 None if this.held.is_empty() => return Poll::Ready(this.failure.take().map(Err)),
                 None => return Poll::Pending,
                 Some(_) if this.held.len() >= MOST_HELD => return Poll::Pending,
@@ -124,22 +158,12 @@ impl Stream for Replies {
                     cx.waker().wake_by_ref();
                     Poll::Pending
                 }
-                Some(batches) => batches.poll_next_unpin(cx),
+                Some(_) => this.answer_group(cx),
             };
-            match next {
-                Poll::Ready(Some(Ok(request))) => {
-                    if let Some(reply) = this.answer(request.batch.unwrap_or_default()) {
-                        return Poll::Ready(Some(Ok(reply)));
-                    }
-                }
-                Poll::Ready(end) => this.end(end.and_then(std::result::Result::err)),
-                Poll::Pending => match this.ended.poll_unpin(cx) {
-                    Poll::Ready(reason) => this.end(Some(reason.into())),
-                    Poll::Pending => {
-                        this.events_in_turn = 0;
-                        return Poll::Pending;
-                    }
-                },
+            if answered.is_pending() {
+                this.events_in_turn = 0;
+                let reason = ready!(this.ended.poll_unpin(cx));
+                this.end(Some(reason.into()));
             }
         }
     }

@@ -37,6 +37,10 @@ impl History {
         self.0.push_back(Moment { time: now as u32, reasons, source: chunk.source, scores });
     }
 
+    pub(super) fn prefetch(&self) {
+        self.0.back().into_iter().for_each(stillme_kernels::prefetch);
+    }
+
     fn to_json(&self, now: Millis) -> Value {
         let describe = |moment: &Moment| {
             let [chunk_score, score, threshold] = moment

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use stillme_engine::{
     Decision, Judge, Millis, Outcome, Reason, Session, Standing, Terms, UserModels,
 };
+use stillme_kernels::prefetch;
 use stillme_store::Registration;
 
 pub(crate) struct LiveSession {
@@ -137,6 +138,15 @@ impl LiveSession {
         work.study.discard();
         work.registration = None;
         work.engine = Session::new(Terms { dry_run: true, ..Terms::default() }, Standing::Allowed);
+    }
+
+    pub(super) fn prefetch_parts(&self) {
+        if let Some(state) = self.state.try_lock() {
+            state.work.engine.prefetch(&state.models);
+            state.work.history.prefetch();
+            state.work.registration.as_deref().into_iter().for_each(prefetch);
+            prefetch(&*state.profiles);
+        }
     }
 
     pub(crate) fn is_open(&self) -> bool {

@@ -17,6 +17,7 @@ use dashmap::DashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use stillme_engine::{Millis, Standing};
+use stillme_kernels::prefetch;
 use stillme_store::{Registration, UserKey};
 use tokio::sync::Semaphore;
 
@@ -40,6 +41,22 @@ impl Sessions {
 
     pub(crate) fn get(&self, id: &str) -> Option<Arc<LiveSession>> {
         self.live.get(id).map(|session| session.clone())
+    }
+
+    /// Starts loading a session into the CPU's cache. Comparing its id would mean waiting for it,
+    /// so this takes the first with a similar hash.
+    pub(crate) fn prefetch(&self, id: &str) {
+        let hash = self.live.hash_usize(&id);
+        let shard = self.live.shards()[self.live.determine_shard(hash)].read();
+        if let Some((id, session)) = shard.get(hash as u64, |_| true) {
+            prefetch(&**id);
+            prefetch(&**session.get());
+        }
+    }
+
+    /// The same for what the session points to.
+    pub(crate) fn prefetch_parts(&self, id: &str) {
+        self.live.view(id, |_, session| session.prefetch_parts());
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<LiveSession>> {

@@ -5,8 +5,8 @@ use super::person::Person;
 use super::space::{Scatter, Shrinkage, direction};
 use crate::Unfit;
 use std::ops::RangeInclusive;
+use stillme_features::FeatureSet;
 use stillme_features::distribution::{BEHAVIOUR_LEN, ROW_LEN, STEADY_LEN};
-use stillme_features::{FeatureSet, typing};
 use stillme_models::population::{Blend, Comparer, Home, Steady, Template};
 
 /// `people` is not empty.
@@ -14,12 +14,8 @@ pub(super) fn fit(features: FeatureSet, people: &[Person]) -> Result<Comparer, U
     let is_pointer = features == FeatureSet::Distribution;
     let row_len = if is_pointer { ROW_LEN } else { people[0].row_len };
     people[0].check_row_len(row_len)?;
-    // The last values of some rows say how much the chunk holds, and not whose it is.
-    let columns = match features {
-        FeatureSet::Distribution => BEHAVIOUR_LEN,
-        FeatureSet::Typing if row_len == typing::ROW_LEN => typing::BEHAVIOUR_LEN,
-        _ => row_len,
-    };
+    // The last values of a pointer's row say how much the chunk holds, and not whose it is.
+    let columns = if is_pointer { BEHAVIOUR_LEN } else { row_len };
     let shrinkage =
         Shrinkage { same_unit: is_pointer, between: if is_pointer { 1.0 } else { 0.3 } };
     let blend = blend(is_pointer, people.len());
@@ -63,9 +59,10 @@ pub(super) fn recognises(comparer: &Comparer, person: &Person, seat: usize) -> b
 fn blend(is_pointer: bool, members: usize) -> Blend {
     const FEW: f32 = 3.0;
     const ENOUGH: f32 = 6.0;
-    let known = ((members as f32 - FEW) / (ENOUGH - FEW)).clamp(0.0, 1.0);
-    let network = if is_pointer { known } else { 0.0 };
-    Blend { direction: if members > 1 { 1.0 } else { 0.0 }, nearness: 1.0 - network, network }
+    let members = members as f32;
+    let known = if is_pointer { ((members - FEW) / (ENOUGH - FEW)).clamp(0.0, 1.0) } else { 0.0 };
+    let direction = ((members - 1.0) / FEW).min(1.0);
+    Blend { direction, nearness: 1.0 - known, network: known }
 }
 
 fn known_log_intervals(comparer: &Comparer, person: &Person) -> Option<RangeInclusive<f32>> {

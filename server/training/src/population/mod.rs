@@ -77,7 +77,10 @@ pub fn fit_population(
 /// Fits one person, whether or not the population was fitted on them.
 pub fn fit_profile(population: &Population, member: Member<'_>) -> Result<Profile, Unfit> {
     /// One person's held-out rows hold few dips, so their tail is drawn toward the usual one.
-    const OWN_SHARE: f32 = 0.6;
+    const OWN_SHARE: f32 = 0.3;
+    /// Held-out rows of a profile's only session flatter it. Other days lie about this much lower,
+    /// in standard deviations of its chunks.
+    const UNSEEN_DAYS: f32 = 0.35;
 
     let comparer = &population.comparer;
     let person = Person::new(comparer.features, member, appetite(comparer.features).most_chunks)?;
@@ -96,14 +99,8 @@ pub fn fit_profile(population: &Population, member: Member<'_>) -> Result<Profil
     let judged = Judged::new(comparer, &person, &scores, scale.calibration);
     let seated = seat.map_or(f32::INFINITY, |seat| population.seats[seat].tail.edge);
     let (own, usual) = (judged.tail(window).edge.min(seated), scale.usual_tail);
-    let tail = Tail { edge: usual.edge + OWN_SHARE * (own - usual.edge), ..usual };
-    if std::env::var("DBG").is_ok() {
-        eprintln!(
-            "own {own:.2} usual {usual:.2?} {:.2?} {:.2?}",
-            judged.thresholds(tail, window),
-            scale.calibration
-        );
-    }
+    let caution = UNSEEN_DAYS * judged.deviation() / (person.sessions as f32).powi(2);
+    let tail = Tail { edge: usual.edge + OWN_SHARE * (own - usual.edge) - caution, ..usual };
     Ok(Profile {
         template: comparer::template(comparer, &person, seat),
         thresholds: judged.thresholds(tail, window),

@@ -8,10 +8,6 @@ use stillme_engine::WindowPolicy;
 use stillme_features::FeatureSet;
 use stillme_models::population::{Calibration, Comparer, Scale, Tail, Template, Thresholds};
 
-/// The window averages probabilities. At full sharpness they are nearly all 0 or 1, and it could
-/// only count votes.
-const SOFTENING: f32 = 0.6;
-
 pub(super) struct Trials {
     pub(super) seated: Scores,
     pub(super) unseated: Scores,
@@ -82,9 +78,7 @@ impl Scores {
     }
 
     pub(super) fn calibration(&self) -> Calibration {
-        let Calibration { slope, offset } =
-            platt(&self.owners.concat(), &self.with_assumed_strangers());
-        Calibration { slope: SOFTENING * slope, offset: SOFTENING * offset }
+        platt(&self.owners.concat(), &self.with_assumed_strangers())
     }
 
     /// A few members are easier to tell apart than real strangers are, and one member has none.
@@ -118,7 +112,17 @@ impl Judged {
         scores: &[f32],
         calibration: Calibration,
     ) -> Self {
+        /// A sampling interval this far from the usual one is another device's, which costs a
+        /// step-up and is not the budget's concern.
+        const OTHER_DEVICE_OCTAVES: f32 = 1.5;
+        let interval = |row: &[f32]| comparer.extent(row)?.log_interval;
+        let intervals: Vec<f32> = person.rows().filter_map(interval).collect();
+        let usual = (!intervals.is_empty()).then(|| quantile(intervals, 0.5));
+        let is_usual = |row| {
+            interval(row).zip(usual).is_none_or(|(a, b)| (a - b).abs() < OTHER_DEVICE_OCTAVES)
+        };
         let log_odds = (scores.iter().zip(person.rows()))
+            .filter(|(_, row)| is_usual(row))
             .map(|(score, row)| calibration.log_odds(*score) * comparer.credence(row))
             .collect();
         let seconds: Option<f32> =
@@ -132,6 +136,10 @@ impl Judged {
 
     pub(super) fn tail(&self, window: &WindowPolicy) -> Tail {
         self.held_out().tail(self.overlap, window)
+    }
+
+    pub(super) fn deviation(&self) -> f32 {
+        Spread::of(&self.log_odds).deviation
     }
 
     pub(super) fn thresholds(&self, tail: Tail, window: &WindowPolicy) -> Thresholds {
