@@ -68,7 +68,8 @@ proptest! {
     #[test]
     fn each_kind_has_its_own_name_on_the_wire(whole in recording()) {
         let wire = v1::Events::encode_from(whole.events());
-        for (event, action) in whole.pointer.iter().zip(wire.pointer.unwrap_or_default().actions()) {
+        for (event, action) in whole.pointer.iter().zip(wire.pointer.unwrap_or_default().actions) {
+            let action = v1::PointerAction::try_from(action).unwrap();
             prop_assert!(ACTIONS.contains(&(event.action, action)));
         }
         for (key, class) in whole.keys.iter().zip(wire.keys.unwrap_or_default().classes()) {

@@ -2,7 +2,7 @@
 
 use super::histogram::Histogram;
 use super::math::{larger, log2, smaller};
-use super::steps::{Step, Steps};
+use super::steps::{POLL_MS, Step, Steps};
 use super::{CHUNK_EVENTS, Link, Waiting};
 use stillme_events::{Point, PointerAction};
 
@@ -19,9 +19,6 @@ const CLICK_SLIP_PIXELS: f32 = 10.0;
 
 /// The end of the approach to a click.
 const APPROACH_MS: f32 = 250.0;
-
-/// Mice are polled every 8 ms unless they are set otherwise, which shows in the remainders of gaps.
-const POLL_MS: usize = 8;
 
 /// No screen is this wide, and squares of it stay finite.
 const LONGEST_STEP_PIXELS: f32 = 30_000.0;
@@ -63,10 +60,6 @@ pub(super) struct Tally {
     steps: Steps,
     strides: Steps,
     actions: Histogram<8>,
-    short_gap: Histogram<25>,
-    gap_remainder: Histogram<POLL_MS>,
-    short_dx: Histogram<10>,
-    along_axis: Histogram<3>,
     first_step: Histogram<7>,
     stroke_length: Histogram<8>,
     stroke_detour: Histogram<7>,
@@ -94,7 +87,7 @@ impl Tally {
     #[inline(always)]
     pub(super) fn describe_steady(&self, row: &mut Vec<f32>) {
         self.strides.describe_strides(row);
-        self.gap_remainder.describe(row);
+        self.steps.describe_polling(row);
         self.stroke_length.describe(row);
         self.stroke_detour.describe(row);
         self.approach.describe(row);
@@ -116,9 +109,7 @@ impl Tally {
         self.actions.describe(row);
         self.first_step.describe(row);
         self.last_step.describe(row);
-        self.short_gap.describe(row);
-        self.short_dx.describe(row);
-        self.along_axis.describe(row);
+        self.steps.describe_grain(row);
         self.steps.describe_samples(row)
     }
 }
@@ -160,15 +151,9 @@ impl Gestures {
         let bounded = |pixels| smaller(larger(pixels, -LONGEST_STEP_PIXELS), LONGEST_STEP_PIXELS);
         let (dx, dy) = (bounded(to.x - from.x), bounded(to.y - from.y));
         let length = (dx * dx + dy * dy).sqrt();
-        let gap = self.now - self.last.map_or(0, |(_, at)| at);
-        let gap_ms = gap as f32;
+        let gap_ms = self.since(self.last.map_or(0, |(_, at)| at));
 
         tally.steps.push(Step { dx, dy, gap_ms, place: self.stroke.steps });
-        tally.short_gap.count(gap as usize);
-        tally.short_dx.count(((dx.abs() + 0.5) as i32 - 1) as usize);
-        tally.gap_remainder.count_if((25..400).contains(&gap), gap as usize % POLL_MS);
-        let axis = usize::from(dx == 0.0) + 2 * usize::from(dy == 0.0);
-        tally.along_axis.count_if(length > 3.5, axis);
 
         let stroke = &mut self.stroke;
         if stroke.steps == 0.0 {

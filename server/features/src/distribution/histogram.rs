@@ -1,7 +1,7 @@
 //! Soft histograms: a value is shared between the two nearest bins, whose centres run evenly from
 //! `low` to `high`. Values beyond them go to the outer bins.
 
-use super::math::{larger, log2_1p, smaller};
+use super::math::{larger, log2_1p, rounded, smaller};
 use pulp::{Arch, Simd, WithSimd};
 
 /// A chunk's steps and a few from before it: seven of the widest vectors.
@@ -11,7 +11,7 @@ pub(super) const LANES: usize = 112;
 pub(super) type Lane = [f32; LANES];
 
 /// For things that happen a few times in a chunk.
-pub(crate) struct Histogram<const BINS: usize>([f32; BINS]);
+pub(super) struct Histogram<const BINS: usize>([f32; BINS]);
 
 impl<const BINS: usize> Default for Histogram<BINS> {
     fn default() -> Self {
@@ -21,7 +21,7 @@ impl<const BINS: usize> Default for Histogram<BINS> {
 
 impl<const BINS: usize> Histogram<BINS> {
     #[inline(always)]
-    pub(crate) fn add(&mut self, value: f32, low: f32, high: f32) {
+    pub(super) fn add(&mut self, value: f32, low: f32, high: f32) {
         let place = place::<BINS>(value, low, high);
         let below = (place as usize).min(BINS - 2);
         let part = place - below as f32;
@@ -35,23 +35,31 @@ impl<const BINS: usize> Histogram<BINS> {
         self.add(log2_1p(value), low, high);
     }
 
-    /// Ignores a bin that does not exist, without a branch: steps are too varied to predict.
     #[inline(always)]
     pub(super) fn count(&mut self, bin: usize) {
-        self.count_if(true, bin);
+        self.0[bin] += 1.0;
     }
 
+    /// Counts the steps in each bin, apart from those whose bin is beyond the last.
     #[inline(always)]
-    pub(super) fn count_if(&mut self, condition: bool, bin: usize) {
-        self.0[bin.min(BINS - 1)] += f32::from(u8::from(condition & (bin < BINS)));
+    pub(super) fn of_steps(counted: &Lane, bin: impl Fn(usize) -> f32) -> Self {
+        const NONE: u8 = 31;
+        let mut bins = [NONE; LANES];
+        for (step, slot) in bins.iter_mut().enumerate() {
+            let bin = if counted[step] > 0.0 { bin(step) } else { NONE.into() };
+            *slot = rounded(smaller(bin, NONE.into())) as u8;
+        }
+        let mut counts = [0u8; NONE as usize + 1];
+        bins.iter().for_each(|bin| counts[usize::from(bin & NONE)] += 1);
+        Self(std::array::from_fn(|bin| counts[bin].into()))
     }
 
-    pub(crate) fn total(&self, bins: std::ops::Range<usize>) -> f32 {
+    pub(super) fn total(&self, bins: std::ops::Range<usize>) -> f32 {
         self.0[bins].iter().sum()
     }
 
     #[inline(always)]
-    pub(crate) fn describe(&self, row: &mut Vec<f32>) {
+    pub(super) fn describe(&self, row: &mut Vec<f32>) {
         let scale = share_of_one(self.total(0..BINS));
         row.extend_from_slice(&self.0.map(|count| count * scale));
     }
@@ -87,8 +95,8 @@ impl<const BINS: usize> Bins<BINS> {
     }
 }
 
-/// Each bin's count is the product of two lanes of weights. That is faster than adding each step
-/// to its four bins, and takes the same time whatever the steps are.
+/// Each bin's count comes from products of two lanes. That is faster than adding each step to its
+/// four bins, and takes the same time whatever the steps are.
 struct Joint<'a, const BY: usize> {
     places: &'a Lane,
     by: &'a Lane,
@@ -107,33 +115,40 @@ impl<const BY: usize> WithSimd for Joint<'_, BY> {
     fn with_simd<S: Simd>(self, simd: S) {
         let (zero, one) = (simd.splat_f32s(0.0), simd.splat_f32s(1.0));
         let counted = S::as_simd_f32s(self.counted).0;
-        let mut total = zero;
-        for counted in counted {
-            total = simd.add_f32s(total, *counted);
-        }
-        let scale = simd.splat_f32s(share_of_one(simd.reduce_sum_f32s(total)));
-
-        let mut outer = Aligned([[0.0; LANES]; BY]);
-        for (bin, weights) in outer.0.iter_mut().enumerate() {
-            let weights = S::as_mut_simd_f32s(weights).0.iter_mut();
+        let (mut outer, mut totals) = (Aligned([[0.0; LANES]; BY]), [0.0; BY]);
+        for (bin, (weights, total)) in outer.0.iter_mut().zip(&mut totals).enumerate() {
+            let (weights, mut sum) = (S::as_mut_simd_f32s(weights).0.iter_mut(), zero);
             for ((weight, place), counted) in weights.zip(S::as_simd_f32s(self.by).0).zip(counted) {
                 let near = nearness(simd, *place, simd.splat_f32s(bin as f32));
-                *weight = simd.mul_f32s(near, simd.mul_f32s(*counted, scale));
+                *weight = simd.mul_f32s(near, *counted);
+                sum = simd.add_f32s(sum, *weight);
             }
+            *total = simd.reduce_sum_f32s(sum);
         }
+        let scale = share_of_one(totals.iter().sum());
+
+        // Capping the places at each centre takes one instruction, and nearness would take four.
+        // The capped sums rise by the weight that lies beyond a bin, and that falls by its count.
         let (bins, mut centre) = (self.shares.len() / BY, zero);
-        for bin in 0..bins {
+        let (mut capped, mut beyond) = ([0.0; BY], totals);
+        for bin in 0..bins - 1 {
+            centre = simd.add_f32s(centre, one);
             let mut sums = [zero; BY];
             for (index, place) in S::as_simd_f32s(self.places).0.iter().enumerate() {
-                let near = nearness(simd, *place, centre);
+                let place = simd.min_f32s(*place, centre);
                 for (sum, weights) in sums.iter_mut().zip(&outer.0) {
-                    *sum = simd.mul_add_e_f32s(near, S::as_simd_f32s(weights).0[index], *sum);
+                    *sum = simd.mul_add_e_f32s(place, S::as_simd_f32s(weights).0[index], *sum);
                 }
             }
             for (by, sum) in sums.into_iter().enumerate() {
-                self.shares[by * bins + bin] = simd.reduce_sum_f32s(sum);
+                let sum = simd.reduce_sum_f32s(sum);
+                let rise = sum - std::mem::replace(&mut capped[by], sum);
+                self.shares[by * bins + bin] = (beyond[by] - rise) * scale;
+                beyond[by] = rise;
             }
-            centre = simd.add_f32s(centre, one);
+        }
+        for (by, beyond) in beyond.into_iter().enumerate() {
+            self.shares[by * bins + bins - 1] = beyond * scale;
         }
     }
 }

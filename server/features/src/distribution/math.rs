@@ -34,6 +34,12 @@ pub(super) fn compress(value: f32, knee: f32) -> f32 {
     value / (value.abs() + knee).sqrt()
 }
 
+/// The nearest whole number, from 0 up to 2²². It costs less than a cast.
+#[inline(always)]
+pub(super) fn rounded(value: f32) -> u32 {
+    (value + 12_582_912.0).to_bits() & 0x003f_ffff
+}
+
 /// Unlike `f32::max`, one instruction.
 #[inline(always)]
 pub(super) fn larger(a: f32, b: f32) -> f32 {

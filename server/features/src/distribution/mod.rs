@@ -6,7 +6,7 @@
 
 mod clock;
 mod gestures;
-pub(crate) mod histogram;
+mod histogram;
 mod math;
 mod steps;
 #[cfg(test)]
@@ -132,7 +132,9 @@ impl Extractor for Distribution {
             || {
                 tally.describe_steady(row);
                 let log_interval = tally.describe_sampled(row);
-                row.iter_mut().for_each(|share| *share = share.sqrt());
+                // Rounding leaves traces in empty bins, which the root would blow up.
+                const TRACE: f32 = 1e-5;
+                row.iter_mut().for_each(|share| *share = math::larger(*share - TRACE, 0.0).sqrt());
                 log_interval
             },
         );

@@ -1,13 +1,16 @@
 //! The texture of movement: each step's length, direction and timing beside its neighbours'.
 
 use super::CHUNK_EVENTS;
-use super::histogram::{Bins, LANES, Lane, before, lane, only};
-use super::math::{atan2, compress, larger, log2, log2_1p, smaller};
+use super::histogram::{Bins, Histogram, LANES, Lane, before, lane, only};
+use super::math::{atan2, compress, larger, log2, log2_1p, rounded, smaller};
 use std::f32::consts::{FRAC_PI_2, PI, TAU};
 use stillme_kernels::dot;
 
 /// Steps of the chunk before, which this chunk's first steps are compared with.
 const CARRIED: usize = LANES - CHUNK_EVENTS;
+
+/// Mice are polled every 8 ms unless they are set otherwise, which shows in the remainders of gaps.
+pub(super) const POLL_MS: usize = 8;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Step {
@@ -80,6 +83,28 @@ impl Steps {
             .describe_by(by_speed, followed, row);
         Bins::<9>::of(&lane(|i| atan2(self.dy[i].abs(), self.dx[i].abs())), 0.0, FRAC_PI_2)
             .describe(&only(counted, |i| length[i] > 4.0), row);
+    }
+
+    #[inline(always)]
+    pub(super) fn describe_polling(&self, row: &mut Vec<f32>) {
+        let gap = &self.gap_ms;
+        let long = only(&self.counted(), |i| (gap[i] >= 25.0) & (gap[i] < 400.0));
+        Histogram::<POLL_MS>::of_steps(&long, |i| (rounded(gap[i]) % POLL_MS as u32) as f32)
+            .describe(row);
+    }
+
+    /// The exact gaps and short steps, and the steps along an axis.
+    #[inline(always)]
+    pub(super) fn describe_grain(&self, row: &mut Vec<f32>) {
+        let (Self { dx, dy, gap_ms, .. }, counted) = (self, &self.counted());
+        Histogram::<25>::of_steps(counted, |i| gap_ms[i]).describe(row);
+        Histogram::<10>::of_steps(&only(counted, |i| dx[i].abs() > 0.5), |i| dx[i].abs() - 1.0)
+            .describe(row);
+        let long = only(counted, |i| dx[i] * dx[i] + dy[i] * dy[i] > 3.5 * 3.5);
+        Histogram::<3>::of_steps(&long, |i| {
+            f32::from(dx[i] == 0.0) + 2.0 * f32::from(dy[i] == 0.0)
+        })
+        .describe(row);
     }
 
     /// Describes the steps as they were sampled, and returns the log of the sampling interval.
@@ -169,9 +194,14 @@ impl Steps {
             let change = direction[i] - last_direction[i];
             if change.abs() > PI { change - TAU.copysign(change) } else { change }
         });
-        let mut counted = [0.0; LANES];
-        counted[CARRIED..self.end].fill(1.0);
-        Geometry { counted, log_length: lane(|i| log2(length[i])), length, direction, turn }
+        let log_length = lane(|i| log2(length[i]));
+        Geometry { counted: self.counted(), log_length, length, direction, turn }
+    }
+
+    /// 1 for this chunk's own steps.
+    #[inline(always)]
+    fn counted(&self) -> Lane {
+        lane(|i| f32::from((i as u32 >= CARRIED as u32) & ((i as u32) < self.end as u32)))
     }
 
     #[inline(always)]
@@ -184,7 +214,6 @@ impl Steps {
 }
 
 struct Geometry {
-    /// 1 for this chunk's own steps.
     counted: Lane,
     length: Lane,
     log_length: Lane,
