@@ -114,7 +114,9 @@ async fn silence_is_a_state_and_an_idle_session_expires() {
     calls.enrol_people(6).await;
     calls.open("s", &user(0)).await.play(&pointer(0, 1, 600)).await;
     let stale = eventually("the session is stale", async || {
-        Some(calls.decision("s").await.unwrap()).filter(|now| now.state() == State::Stale)
+        let is_counted = server.metric("stillme_sessions", "") == 1.0;
+        Some(calls.decision("s").await.unwrap())
+            .filter(|now| is_counted && now.state() == State::Stale)
     });
     assert_eq!(stale.await.score, None);
     eventually("it expires", async || (server.metric("stillme_sessions", "") == 0.0).then_some(()))

@@ -98,7 +98,7 @@ async fn a_role_protects_a_user_without_a_profile() {
     let calls = server.connect().await;
     enrol(&calls, ["auditor", "<clerk>"]).await;
     let plot = server.data_dir().join("groups.svg");
-    succeed(server.command(&["groups", "discover", "--plot"]).arg(&plot));
+    succeed(server.command(&["groups", "discover"]).arg("--plot").arg(&plot));
     assert!(std::fs::read_to_string(plot).unwrap().contains("&lt;clerk&gt;"));
 
     for (person, roles, expected) in [

@@ -7,18 +7,18 @@ use stillme_proto::v1::{self, Directive, State};
 use stillme_recordings::simulate::Person;
 use stillme_tests::{Server, pointer, user};
 
-async fn challenges_an_impostor_after_a_restart(model: &str, config: &str) {
-    let mut server = Server::start(config);
+async fn challenges_an_impostor_after_a_restart(model: &str, days: u64) {
+    let mut server = Server::start("");
     let calls = server.connect().await;
     let template = v1::EnrollRequest { model: model.into(), ..Default::default() };
-    let enrol = async |person, events| {
-        let statuses =
-            calls.enrol(template.clone(), [(user(person), pointer(person, 0, events))]).await;
+    let enrol = async |person, days, events| {
+        let recordings = (0..days).map(|day| (user(person), pointer(person, 10 * day, events)));
+        let statuses = calls.enrol(template.clone(), recordings).await;
         statuses.unwrap().remove(0).sources.remove(0)
     };
-    assert!(enrol(0, 300).await.problem.contains("too little data"));
-    assert!(enrol(0, 8000).await.problem.contains("nobody else is enrolled"));
-    assert!(enrol(1, 8000).await.ready);
+    assert!(enrol(0, 1, 300).await.problem.contains("too little data"));
+    assert!(enrol(0, days, 8000).await.problem.contains("nobody else is enrolled"));
+    assert!(enrol(1, days, 8000).await.ready);
 
     server.restart();
     let calls = server.connect().await;
@@ -31,17 +31,18 @@ async fn challenges_an_impostor_after_a_restart(model: &str, config: &str) {
 
 #[tokio::test]
 async fn the_svm_is_served() {
-    challenges_an_impostor_after_a_restart("svm", "").await;
+    // On few rows its narrow kernel says little, and its threshold is too cautious to challenge.
+    challenges_an_impostor_after_a_restart("svm", 5).await;
 }
 
 #[tokio::test]
 async fn the_mlp_is_served() {
-    challenges_an_impostor_after_a_restart("mlp", "").await;
+    challenges_an_impostor_after_a_restart("mlp", 1).await;
 }
 
 #[tokio::test]
 async fn the_cnn_lstm_is_served() {
-    challenges_an_impostor_after_a_restart("cnn-lstm", "").await;
+    challenges_an_impostor_after_a_restart("cnn-lstm", 1).await;
 }
 
 #[tokio::test]

@@ -178,13 +178,18 @@ mod linux {
         let mut after_first_round = memory;
 
         for round in 1..=3 {
-            let unruly = server.connect().await;
+            // Ending its runtime makes the client vanish, as if its process had been killed.
+            let unruly = tokio::runtime::Runtime::new().unwrap();
+            let options = stillme_client::ConnectOptions::new(&server.url, &server.key);
             let unknown =
                 v1::EventBatch { session_id: "x".repeat(200), sequence: 1, ..Default::default() };
             let flood =
                 std::iter::repeat_n(v1::StreamEventsRequest { batch: Some(unknown) }, 1_000_000);
-            let never_read =
-                unruly.sessions().stream_events(tokio_stream::iter(flood)).await.unwrap();
+            let never_read = unruly.spawn(async move {
+                let mut sessions = Calls(options.connect().await.unwrap()).sessions();
+                sessions.stream_events(tokio_stream::iter(flood)).await.unwrap()
+            });
+            let never_read = never_read.await.unwrap();
             let huge = v1::EventBatch { session_id: "x".repeat(3 << 20), ..Default::default() };
             assert_eq!(
                 server.connect().await.submit(huge).await.unwrap_err().code(),
@@ -201,7 +206,8 @@ mod linux {
             assert!(decision.directive() == Directive::Allow && decision.score.is_some());
             let peak = footprint(&server);
             assert!(peak.0 <= descriptors + 205 && peak.1 < MEMORY_CAP_MIB, "{peak:?}");
-            drop((never_read, unruly, half_open));
+            unruly.shutdown_background();
+            drop((never_read, half_open));
             eventually("the descriptors are back", async || {
                 (footprint(&server).0 <= descriptors).then_some(())
             })

@@ -73,7 +73,7 @@ impl Blobs {
     }
 }
 
-fn if_there<T>(result: io::Result<T>) -> Result<Option<T>> {
+pub(super) fn if_there<T>(result: io::Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         other => Ok(Some(other?)),

@@ -1,6 +1,7 @@
 //! The back end that needs no set-up: sled and some files, in one directory.
 
 mod blobs;
+mod flush;
 mod slots;
 mod writer;
 
@@ -8,6 +9,7 @@ use super::{Backend, Finish, Lock, Row, Scan, Table, Transaction};
 use crate::{Result, StoreError, blocking};
 use async_trait::async_trait;
 use blobs::Blobs;
+use flush::Flusher;
 use slots::Slots;
 use std::fs::{DirBuilder, File};
 use std::ops::Bound;
@@ -48,7 +50,7 @@ impl Embedded {
         let slots = Slots::open(&dir.join("keys"))?;
         File::open(dir)?.sync_all()?;
         Ok(Self {
-            writer: Writer::start(db.clone())?.into(),
+            writer: Writer::start(Flusher::new(db.clone(), dir.join("sled")))?.into(),
             disk: Disk { db, slots, blobs }.into(),
         })
     }

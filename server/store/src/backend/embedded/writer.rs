@@ -1,5 +1,6 @@
 //! The one thread that writes to sled. Jobs that arrive together share a flush.
 
+use super::flush::Flusher;
 use crate::{Result, StoreError};
 use std::sync::mpsc;
 use std::thread::JoinHandle;
@@ -16,10 +17,11 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn start(db: sled::Db) -> Result<Self> {
+    pub(super) fn start(flusher: Flusher) -> Result<Self> {
         let (jobs, queue) = mpsc::channel();
-        let thread =
-            std::thread::Builder::new().name("store".into()).spawn(move || serve(&db, &queue))?;
+        let thread = std::thread::Builder::new()
+            .name("store".into())
+            .spawn(move || serve(flusher, &queue))?;
         Ok(Self { jobs: Some(jobs), thread: Some(thread) })
     }
 
@@ -49,11 +51,11 @@ impl Drop for Writer {
     }
 }
 
-fn serve(db: &sled::Db, queue: &mpsc::Receiver<Job>) {
+fn serve(mut flusher: Flusher, queue: &mpsc::Receiver<Job>) {
     while let Ok(first) = queue.recv() {
         let jobs = std::iter::once(first).chain(queue.try_iter()).take(MOST_IN_A_FLUSH);
         let answers: Vec<_> = jobs.map(|job| job()).collect();
-        let flushed = db.flush().map(drop).map_err(StoreError::from);
+        let flushed = flusher.flush();
         answers.into_iter().for_each(|answer| answer(flushed.clone()));
     }
 }
