@@ -4,6 +4,11 @@
 # Replace DECIDE_KEY and INGEST_KEY with API keys of those scopes, and add your TLS settings.
 http:
   routers:
+    # The application may read an encoded slash as a real one, and so as another route.
+    ambiguous:
+      rule: PathRegexp(`(?i)%2f|%5c`)
+      priority: 1000
+      service: noop@internal
     application:
       rule: PathPrefix(`/`)
       middlewares: [add-key, check, remove-key]

@@ -5,10 +5,11 @@ mod listener;
 use super::{Backend, Finish, Lock, Row, RowState, Scan, Table, Transaction};
 use crate::{Result, StoreError};
 use async_trait::async_trait;
+use deadpool_postgres::tokio_postgres::config::{Host, SslMode};
 use deadpool_postgres::tokio_postgres::{self, Config, types::ToSql};
 use deadpool_postgres::{Manager, Object, Pool, Runtime};
 use futures_util::future::try_join_all;
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 use tokio::sync::broadcast;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -33,6 +34,12 @@ impl Postgres {
             .tcp_user_timeout(PATIENCE * 2)
             .keepalives_idle(PATIENCE * 2);
         config.application_name("stillme");
+        // "Prefer" would let anybody on the network take TLS away, and on this machine would
+        // stumble over the self-signed certificate that packages install.
+        if config.get_ssl_mode() == SslMode::Prefer {
+            let mode = if is_local(&config) { SslMode::Disable } else { SslMode::Require };
+            config.ssl_mode(mode);
+        }
         let no_roots = |_| {
             StoreError::Io(
                 "the system has no certificate authorities to check the database by".into(),
@@ -64,6 +71,16 @@ impl Postgres {
         let (notices, listener) = listener::start(config, tls).await?;
         Ok(Self { pool, holders, notices, listener })
     }
+}
+
+fn is_local(config: &Config) -> bool {
+    let is_here = |host: &Host| match host {
+        Host::Tcp(name) => {
+            name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        }
+        Host::Unix(_) => true,
+    };
+    config.get_hosts().iter().all(is_here) && config.get_hostaddrs().iter().all(IpAddr::is_loopback)
 }
 
 impl Drop for Postgres {
@@ -251,5 +268,18 @@ impl From<deadpool_postgres::PoolError> for StoreError {
             deadpool_postgres::PoolError::Backend(error) => error.into(),
             other => Self::Io(format!("PostgreSQL: {other}")),
         }
+    }
+}
+
+#[test]
+fn a_database_is_local_only_if_every_address_is() {
+    for (url, expected) in [
+        ("postgres://localhost/db", true),
+        ("postgres://[::1],127.0.0.1/db", true),
+        ("postgres:///db?host=/run/postgresql", true),
+        ("postgres://localhost,db.example/db", false),
+        ("postgres://localhost/db?hostaddr=192.0.2.1", false),
+    ] {
+        assert_eq!(is_local(&url.parse().unwrap()), expected, "{url}");
     }
 }
