@@ -71,11 +71,11 @@ pub struct Comparer {
     pub blend: Blend,
 }
 
-/// The weight of each comparison in a score.
+/// The weights of the parts of a score that need a population.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Blend {
     pub direction: f32,
-    pub nearness: f32,
+    pub centre: f32,
     pub network: f32,
 }
 
@@ -83,18 +83,13 @@ pub struct Blend {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Template {
     pub direction: Direction,
-    /// Kept where the blend gives nearness a weight.
-    pub home: Option<Home>,
+    /// The mean of their rows.
+    pub home: Vec<f32>,
+    /// The mean of their rows' [`Comparer::remoteness`].
+    pub usual_remoteness: f32,
     /// `None` for somebody who enrolled after the population was fitted, or on another device.
     pub seat: Option<usize>,
     pub steady: Option<Steady>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Home {
-    pub mean: Vec<f32>,
-    /// The mean log of the squared distances from it.
-    pub usual_distance: f32,
 }
 
 /// How to know a person at another sampling rate than they enrolled with.
@@ -141,7 +136,7 @@ impl Scorer for Verifier {
     fn prefetch(&self) {
         let Template { direction, home, .. } = &self.profile.template;
         prefetch(direction.weights.as_slice());
-        home.iter().for_each(|home| prefetch(home.mean.as_slice()));
+        prefetch(home.as_slice());
     }
 
     fn threshold(&self, false_challenges_per_day: f32) -> Threshold {
@@ -168,15 +163,20 @@ impl Comparer {
 
     /// The part of a score that needs no seat.
     pub fn unseated_score(&self, row: &[f32], template: &Template) -> f32 {
-        let nearness = template.home.as_ref().map_or(0.0, |home| {
-            home.usual_distance - self.whole.squared_distance(row, &home.mean).ln()
-        });
-        self.blend.direction * self.whole.score(row, &template.direction)
-            + self.blend.nearness * nearness
+        let offset = self.whole.squared_offset(row);
+        self.blend.direction * template.direction.score(row, offset) + template.usual_remoteness
+            - self.remoteness(row, &template.home, offset)
+    }
+
+    /// The log of the row's squared distance from `home`. It counts in relation to the
+    /// `squared_offset` from the centre, since an odd chunk is far from everybody.
+    pub fn remoteness(&self, row: &[f32], home: &[f32], squared_offset: f32) -> f32 {
+        self.whole.squared_distance(row, home).ln() - self.blend.centre * squared_offset.ln()
     }
 
     pub fn steady_score(&self, row: &[f32], template: &Template) -> Option<f32> {
-        Some(self.steady.as_ref()?.score(row, &template.steady.as_ref()?.direction))
+        let offset = self.steady.as_ref()?.squared_offset(row);
+        Some(template.steady.as_ref()?.direction.score(row, offset))
     }
 
     pub fn extent(&self, row: &[f32]) -> Option<Extent> {

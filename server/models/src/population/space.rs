@@ -21,16 +21,22 @@ pub struct Direction {
     pub at_centre: f32,
 }
 
+impl Direction {
+    /// How far the row lies along it, in standard deviations of everybody's rows. That is divided
+    /// by the row's distance from the centre, so that an odd chunk is not strong evidence.
+    pub(super) fn score(&self, row: &[f32], squared_offset: f32) -> f32 {
+        (dot(&row[..self.weights.len()], &self.weights) - self.at_centre) / squared_offset.sqrt()
+    }
+}
+
 impl Space {
-    /// How far the row lies in `direction`, in standard deviations of everybody's rows. It is
-    /// divided by the row's distance from the centre, so that an odd chunk is not strong evidence.
-    pub(super) fn score(&self, row: &[f32], direction: &Direction) -> f32 {
-        let along = dot(&row[..self.centre.len()], &direction.weights) - direction.at_centre;
-        along / self.squared_distance(row, &self.centre).sqrt()
+    /// The squared distance from the centre.
+    pub fn squared_offset(&self, row: &[f32]) -> f32 {
+        self.squared_distance(row, &self.centre)
     }
 
     /// Never zero.
-    pub fn squared_distance(&self, row: &[f32], from: &[f32]) -> f32 {
+    pub(super) fn squared_distance(&self, row: &[f32], from: &[f32]) -> f32 {
         const WIDTH: usize = 16;
         let term = |value: f32, from: f32, weight: f32| (value - from) * (value - from) * weight;
         let (values, last_values) = row[..from.len()].as_chunks::<WIDTH>();

@@ -7,7 +7,7 @@ use crate::Unfit;
 use std::ops::RangeInclusive;
 use stillme_features::FeatureSet;
 use stillme_features::distribution::{BEHAVIOUR_LEN, ROW_LEN, STEADY_LEN};
-use stillme_models::population::{Blend, Comparer, Home, Steady, Template};
+use stillme_models::population::{Blend, Comparer, Steady, Template};
 
 /// `people` is not empty.
 pub(super) fn fit(features: FeatureSet, people: &[Person]) -> Result<Comparer, Unfit> {
@@ -33,17 +33,16 @@ pub(super) fn fit(features: FeatureSet, people: &[Person]) -> Result<Comparer, U
 }
 
 pub(super) fn template(comparer: &Comparer, person: &Person, seat: Option<usize>) -> Template {
-    let home = (comparer.blend.nearness > 0.0).then(|| {
-        let mean = person.mean(comparer.whole.centre.len()).to_vec();
-        let distances = person.rows().map(|row| comparer.whole.squared_distance(row, &mean).ln());
-        Home { usual_distance: distances.sum::<f32>() / person.len() as f32, mean }
-    });
+    let space = &comparer.whole;
+    let home = person.mean(space.centre.len()).to_vec();
+    let remoteness = |row| comparer.remoteness(row, &home, space.squared_offset(row));
+    let usual_remoteness = person.rows().map(remoteness).sum::<f32>() / person.len() as f32;
     let steady = comparer.steady.as_ref().zip(known_log_intervals(comparer, person));
     let steady = steady.map(|(space, known_log_intervals)| Steady {
         direction: direction(space, person),
         known_log_intervals,
     });
-    Template { direction: direction(&comparer.whole, person), home, seat, steady }
+    Template { direction: direction(space, person), home, usual_remoteness, seat, steady }
 }
 
 /// Whether the network takes most of these rows for the seat's. It does not if they are from
@@ -54,15 +53,15 @@ pub(super) fn recognises(comparer: &Comparer, person: &Person, seat: usize) -> b
     })
 }
 
-/// With few members, little is known of how people differ. Nearness to the owner's own rows then
-/// stands in for the network, which could not tell a stranger from the most similar member.
+/// With few members, little is known of how people differ: their centre means little, and the
+/// network could not tell a stranger from the most similar member.
 fn blend(is_pointer: bool, members: usize) -> Blend {
     const FEW: f32 = 3.0;
-    const ENOUGH: f32 = 6.0;
-    let members = members as f32;
-    let known = if is_pointer { ((members - FEW) / (ENOUGH - FEW)).clamp(0.0, 1.0) } else { 0.0 };
-    let direction = ((members - 1.0) / FEW).min(1.0);
-    Blend { direction, nearness: 1.0 - known, network: known }
+    /// It gives the network's scores about the same spread as the direction's.
+    const NETWORK: f32 = 0.25;
+    let beyond = |least: f32| ((members as f32 - least) / FEW).clamp(0.0, 1.0);
+    let network = if is_pointer { NETWORK * beyond(FEW) } else { 0.0 };
+    Blend { direction: beyond(1.0), centre: beyond(FEW), network }
 }
 
 fn known_log_intervals(comparer: &Comparer, person: &Person) -> Option<RangeInclusive<f32>> {

@@ -10,6 +10,9 @@ use stillme_models::population::{Direction, Space};
 /// Each member counts the same, however many rows they have.
 pub(super) struct Scatter {
     pub(super) centre: Array1<f32>,
+
+    variances: Array1<f32>,
+    /// Of the running means of one person's rows.
     within: Array2<f32>,
     between: Array2<f32>,
 }
@@ -26,40 +29,56 @@ pub(super) struct Shrinkage {
 
 impl Scatter {
     pub(super) fn of(people: &[Person], columns: usize) -> Result<Self, Unfit> {
+        /// What misleads a window is not a chunk's noise, which averages out, but a task or a mood
+        /// that lasts. So the scatter within a person is that of running means over this many rows.
+        const SPAN: f32 = 50.0;
         let count = people.len() as f32;
         let mut within = Array2::zeros((columns, columns));
+        let mut variances = Array1::zeros(columns);
         let mut means = Array2::zeros((people.len(), columns));
         for (person, mut mean) in people.iter().zip(means.rows_mut()) {
             mean.assign(&person.mean(columns));
-            let residuals = &person.matrix(columns)? - &mean;
+            let mut residuals = &person.matrix(columns)? - &mean;
             let weight = 1.0 / (count * (person.len() - 1).max(1) as f32);
+            variances.scaled_add(weight, &residuals.pow2().sum_axis(Axis(0)));
+            let kept = 1.0 - 1.0 / SPAN.min(person.len() as f32 / 6.0).max(1.0);
+            residuals.accumulate_axis_inplace(Axis(0), |before, sum| *sum += kept * before);
+            // With this factor, independent rows keep their variance.
+            let weight = weight * (1.0 - kept * kept);
             general_mat_mul(weight, &residuals.t(), &residuals, 1.0, &mut within);
         }
         let centre = means.sum_axis(Axis(0)) / count;
         let offsets = means - &centre;
-        Ok(Self { centre, within, between: offsets.t().dot(&offsets) / count })
+        Ok(Self { centre, variances, within, between: offsets.t().dot(&offsets) / count })
     }
 
     /// Each column's variance within a person.
     pub(super) fn variances(&self) -> ArrayView1<'_, f32> {
-        self.within.diag()
+        self.variances.view()
     }
 
     /// The space of the first `columns` values.
     pub(super) fn space(&self, columns: usize, shrinkage: Shrinkage) -> Result<Space, Unfit> {
         const SHRUNK: f32 = 0.3;
+        /// Running means are fewer than rows, so their covariance needs more help.
+        const SHRUNK_MEANS: f32 = 0.6;
         let corner = |_| Slice::from(..columns);
         let (within, between) =
             (self.within.slice_each_axis(corner), self.between.slice_each_axis(corner));
-        let usual = within.diag().sum() / columns as f32;
+        let usual = self.variances.iter().take(columns).sum::<f32>() / columns as f32;
+        let mut weights = Vec::new();
         let mut covariance = &within * (1.0 - SHRUNK) + &between * shrinkage.between;
         for (column, variance) in covariance.diag_mut().iter_mut().enumerate() {
-            let own = within[(column, column)] + 0.01 * usual;
-            let target = if shrinkage.same_unit { usual } else { own };
+            let (own, between) = (self.variances[column], between[(column, column)]);
+            let target = if shrinkage.same_unit { usual } else { own + 0.01 * usual };
             // The floor keeps a column that is constant, or constant for each person, solvable.
-            *variance += SHRUNK * target + 0.01 * between[(column, column)] + 1e-6;
+            let floor = 0.01 * between + 1e-6;
+            *variance += SHRUNK_MEANS * target + floor;
+            let in_all =
+                (1.0 - SHRUNK) * own + SHRUNK * target + shrinkage.between * between + floor;
+            weights.push(1.0 / (in_all * columns as f32));
         }
-        let weights = covariance.diag().iter().map(|v| 1.0 / (v * columns as f32)).collect();
+
         let factor = covariance.cholesky_into().map_err(degenerate)?;
         let lower = factor.indexed_iter().filter(|((row, column), _)| column <= row);
         Ok(Space {
