@@ -63,7 +63,7 @@ static_resources:
                             stillme:
                               "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
                               check_settings:
-                                context_extensions: { min_score: "0.8", fresh_seconds: "60" }
+                                context_extensions: { min_score: "0.6", fresh_seconds: "60" }
                         - match: { prefix: / }
                           route: { cluster: application }
   clusters:

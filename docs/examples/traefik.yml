@@ -44,7 +44,7 @@ http:
         address: http://127.0.0.1:8081/v1/authorize
     strict-check:
       forwardAuth:
-        address: http://127.0.0.1:8081/v1/authorize?min_score=0.8&fresh_seconds=60
+        address: http://127.0.0.1:8081/v1/authorize?min_score=0.6&fresh_seconds=60
     add-ingest-key:
       headers:
         customRequestHeaders: { X-Stillme-Key: "INGEST_KEY" }

@@ -79,6 +79,7 @@ impl Replay {
             failures += usize::from(judged.is_err());
             bar.suspend(|| match judged {
                 Ok((file, lines)) => self.show(file, &lines, output),
+                Err(error) if self.files.len() == 1 => Err(error),
                 Err(error) => {
                     output::complain(&error);
                     Ok(())
@@ -128,6 +129,9 @@ impl Replay {
     }
 
     fn show(&self, file: &Path, lines: &[Line], output: Output) -> anyhow::Result<()> {
+        if lines.is_empty() {
+            eprintln!("{} holds no events to judge", file.display());
+        }
         if let Some(path) = &self.plot {
             let points: Vec<_> = lines.iter().map(Line::point).collect();
             let title =

@@ -85,17 +85,23 @@ async fn a_new_device_costs_one_second_factor_and_a_password_buys_nothing() {
 
 #[tokio::test]
 async fn only_behaviour_that_stays_trusted_updates_a_profile() {
-    let server = Server::start("learning = { update_interval = '0s', trusted_score = 0.55 }");
+    let server = Server::start("learning.update_interval = '0s'");
     let calls = server.connect().await;
     calls.enrol_people(6).await;
     let before = pointer_status(&calls, &user(0)).await.chunks;
 
+    let later_that_day = |person, events: usize| {
+        let mut day = pointer(person, 0, 6000 + events);
+        day.pointer.drain(..6000);
+        day
+    };
+
     let mut robbed = calls.open("robbed", &user(1)).await;
-    robbed.play(&pointer(1, 1, 1500)).await;
+    robbed.play(&later_that_day(1, 1500)).await;
     robbed.lose_to_a_stranger().await;
     robbed.close().await;
     let mut trusted = calls.open("trusted", &user(0)).await;
-    trusted.play(&pointer(0, 1, 4000)).await;
+    trusted.play(&later_that_day(0, 4000)).await;
     lessons(&server, 1).await;
 
     assert_eq!(pointer_status(&calls, &user(0)).await.chunks, before + before / 5);

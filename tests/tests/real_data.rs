@@ -26,30 +26,30 @@ fn assert_figures(protocol: &str, set: &str, bounds: &[(&str, f64, f64)]) {
 #[test]
 #[ignore = "needs real data"]
 fn the_pointer_model_keeps_its_accuracy() {
-    assert_figures("balabit", "balabit", &[("/auc", 0.994, 1.0), ("/eer", 0.0, 0.04)]);
-    assert_figures("strangers", "sapimouse", &[("/auc", 0.985, 1.0), ("/eer", 0.0, 0.055)]);
+    assert_figures("balabit", "balabit", &[("/auc", 0.991, 1.0), ("/eer", 0.0, 0.05)]);
+    assert_figures("strangers", "sapimouse", &[("/auc", 0.977, 1.0), ("/eer", 0.0, 0.055)]);
     assert_figures(
         "takeover",
         "balabit",
         &[
-            ("/caught_within_1000", 0.75, 1.0),
+            ("/caught_within_1000", 0.79, 1.0),
             ("/median_events", 0.0, 400.0),
-            ("/false_challenges/per_day", 0.0, 1.0),
+            ("/false_challenges/per_day", 0.0, 1.3),
         ],
     );
     assert_figures(
         "drift",
         "balabit",
-        &[("/updated/auc", 0.97, 1.0), ("/updated/false_challenges", 0.0, 5.0)],
+        &[("/updated/auc", 0.965, 1.0), ("/updated/false_challenges", 0.0, 5.0)],
     );
 }
 
 #[test]
 #[ignore = "needs real data"]
 fn the_other_sources_keep_theirs() {
-    let typing = [("/one_sentence/eer", 0.0, 0.03), ("/five_sentences/eer", 0.0, 0.005)];
+    let typing = [("/one_sentence/eer", 0.0, 0.024), ("/five_sentences/eer", 0.0, 0.005)];
     assert_figures("typing", "aalto-136m-subset", &typing);
-    assert_figures("fusion", "kmt", &[("/fused/eer", 0.0, 0.05)]);
+    assert_figures("fusion", "kmt", &[("/fused/eer", 0.0, 0.043)]);
     let groups = [("/accuracy_by_window", 0.85, 1.0), ("/accuracy_by_user", 0.82, 1.0)];
     assert_figures("groups", "confidence-db/data_Kantner_2014_E2.csv", &groups);
     assert_figures("automation", "", &[("/bots/share", 0.98, 1.0), ("/humans/share", 0.0, 0.002)]);

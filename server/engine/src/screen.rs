@@ -2,8 +2,9 @@
 
 use crate::{Batch, Millis, Reason, Reasons};
 use parking_lot::Mutex;
+use std::cell::RefCell;
 use stillme_events::{Events, Run};
-use stillme_guard::replay::{ReplayCheck, Strokes, Words};
+use stillme_guard::replay::{Gestures, ReplayCheck, Sighting, Strokes, Words};
 use stillme_guard::script::{KeyCheck, PathCheck};
 use stillme_guard::{Alarm, ClockCheck, DeviceCheck, Flag};
 
@@ -11,8 +12,8 @@ pub use stillme_guard::replay::ReplayMemory;
 
 /// Remembers an enrolment recording.
 pub fn remember(memory: &mut ReplayMemory, events: Events<'_>) {
-    ReplayCheck::<Strokes>::default().watch(events.pointer, |seen| memory.recall_or_remember(seen));
-    ReplayCheck::<Words>::default().watch(events.keys, |seen| memory.recall_or_remember(seen));
+    ReplayCheck::<Strokes>::default().watch(events.pointer, memory);
+    ReplayCheck::<Words>::default().watch(events.keys, memory);
 }
 
 #[derive(Default)]
@@ -46,18 +47,14 @@ impl Screen {
 
     /// Sees every event once, in order. `remember` is false in dry runs.
     pub(crate) fn watch(&mut self, run: Run<'_>, memory: &Mutex<ReplayMemory>, remember: bool) {
-        let recall = |seen: &_| match remember {
-            true => memory.lock().recall_or_remember(seen),
-            false => memory.lock().recall(seen),
-        };
         let (scripted, replayed) = match run {
             Run::Pointer(events) => {
                 let (script, replay) = &mut **self.pointer.get_or_insert_default();
-                (script.watch(events), replay.watch(events, recall))
+                check(events, |events| script.watch(events), replay, memory, remember)
             }
             Run::Keys(keys) => {
                 let (script, replay) = &mut **self.typing.get_or_insert_default();
-                (script.watch(keys), replay.watch(keys, recall))
+                check(keys, |keys| script.watch(keys), replay, memory, remember)
             }
             Run::App(_) => (None, None),
         };
@@ -84,6 +81,28 @@ impl Screen {
         self.devices = DeviceCheck::default();
         (self.is_ahead, self.is_concurrent, self.flags) = Default::default();
     }
+}
+
+/// The script check runs while the user's memory is on its way into the CPU's cache.
+fn check<G: Gestures>(
+    events: &[G::Event],
+    script: impl FnOnce(&[G::Event]) -> Option<Alarm>,
+    replay: &mut ReplayCheck<G>,
+    memory: &Mutex<ReplayMemory>,
+    remember: bool,
+) -> (Option<Alarm>, Option<Alarm>) {
+    thread_local! {
+        static SIGHTINGS: RefCell<Vec<Sighting>> = RefCell::default();
+    }
+    SIGHTINGS.with_borrow_mut(|sightings| {
+        sightings.clear();
+        replay.sight(events, sightings);
+        let mut memory = memory.lock();
+        sightings.iter().for_each(|seen| memory.prefetch(seen));
+        let recall =
+            |seen: &_| if remember { memory.recall_or_remember(seen) } else { memory.recall(seen) };
+        (script(events), replay.judge(sightings, recall))
+    })
 }
 
 #[test]

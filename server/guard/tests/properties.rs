@@ -27,7 +27,7 @@ fn replay_flags<G: Gestures>(
     memory: &mut ReplayMemory,
 ) -> Vec<bool> {
     let mut check = ReplayCheck::<G>::default();
-    flags(events, size, |batch| check.watch(batch, |seen| memory.recall_or_remember(seen)))
+    flags(events, size, |batch| check.watch(batch, memory))
 }
 
 /// Each stretch is even, as a script's are, and the whole is played twice, as a replay is.

@@ -246,7 +246,7 @@ function profileRows({ user, group, version, sources }) {
       source.model || "–",
       `${source.devices}`,
       source.ready
-        ? decimal(source.threshold) + (source.holds_budget ? "" : " (over budget)")
+        ? decimal(source.threshold) + (source.holds_budget ? "" : " (budget not assured)")
         : "–",
     ];
   });

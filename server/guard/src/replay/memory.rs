@@ -37,6 +37,13 @@ impl ReplayMemory {
         size_of_val(self.buckets.as_slice())
     }
 
+    /// Starts loading what [`recall`](Self::recall) will read into the CPU's cache.
+    pub fn prefetch(&self, sighting: &Sighting) {
+        for Fingerprint(wanted) in sighting.fingerprints {
+            self.buckets.get(self.index(wanted)).into_iter().for_each(stillme_kernels::prefetch);
+        }
+    }
+
     /// Where these gestures were seen before.
     pub fn recall(&self, sighting: &Sighting) -> Option<Place> {
         let mut found = 0;

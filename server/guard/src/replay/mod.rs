@@ -44,6 +44,7 @@ pub struct Sighting {
     /// The first is the one to remember.
     fingerprints: [Fingerprint; 4],
     place: Place,
+    events_since: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -59,26 +60,39 @@ pub struct ReplayCheck<G> {
 }
 
 impl<G: Gestures> ReplayCheck<G> {
-    /// `recall` is called once for each gesture, and answers with [`ReplayMemory::recall`] or
-    /// [`ReplayMemory::recall_or_remember`].
-    pub fn watch(
-        &mut self,
-        events: &[G::Event],
-        mut recall: impl FnMut(&Sighting) -> Option<Place>,
-    ) -> Option<Alarm> {
-        Alarm::scan(events, |event| {
-            let sighting = self.gestures.cut(event).and_then(|gesture| self.sight(gesture));
-            sighting.is_some_and(|sighting| self.weigh(&sighting, recall(&sighting)))
-        })
+    /// [`sight`](Self::sight) and [`judge`](Self::judge) in one.
+    pub fn watch(&mut self, events: &[G::Event], memory: &mut ReplayMemory) -> Option<Alarm> {
+        let mut sightings = Vec::new();
+        self.sight(events, &mut sightings);
+        self.judge(&sightings, |seen| memory.recall_or_remember(seen))
     }
 
-    fn sight(&mut self, gesture: Gesture) -> Option<Sighting> {
+    /// Adds a sighting for each gesture that ends among the events.
+    pub fn sight(&mut self, events: &[G::Event], sightings: &mut Vec<Sighting>) {
+        for (events_since, event) in (0..events.len()).rev().zip(events) {
+            if let Some(gesture) = self.gestures.cut(event) {
+                sightings.extend(self.pair(gesture, events_since));
+            }
+        }
+    }
+
+    /// `recall` answers with [`ReplayMemory::recall`] or [`ReplayMemory::recall_or_remember`].
+    pub fn judge(
+        &mut self,
+        sightings: &[Sighting],
+        mut recall: impl FnMut(&Sighting) -> Option<Place>,
+    ) -> Option<Alarm> {
+        let replayed = sightings.iter().filter(|seen| self.weigh(seen, recall(seen)));
+        replayed.fold(None, |_, seen| Some(Alarm { events_since: seen.events_since }))
+    }
+
+    fn pair(&mut self, gesture: Gesture, events_since: usize) -> Option<Sighting> {
         // Sessions start at unrelated places, or a habit at login would line up with itself.
         let place = self.last.map_or(Place::from_hash(gesture.0[0]), |(_, place)| place.next());
         let (Gesture(first), _) = self.last.replace((gesture, place))?;
         let fingerprints = [(0, 0), (0, 1), (1, 0), (1, 1)]
             .map(|(a, b)| Fingerprint::from_hash(mix(first[a].rotate_left(21) ^ gesture.0[b])));
-        Some(Sighting { fingerprints, place })
+        Some(Sighting { fingerprints, place, events_since })
     }
 
     /// Routine work matches often, but at scattered places. The more it does, the more matches in
