@@ -3,7 +3,7 @@ use rand::{Rng, SeedableRng};
 use std::sync::Arc;
 use stillme_engine::offline;
 use stillme_features::Samples;
-use stillme_models::{Scorer, population::Verifier};
+use stillme_models::{Scorer, population::Verifier, probability};
 use stillme_recordings::simulate::Person as Simulated;
 
 const POINTER: FeatureSet = FeatureSet::Distribution;
@@ -30,17 +30,14 @@ fn mean_log_odds(verifier: &Verifier, samples: &Samples) -> f32 {
     samples.rows().map(|row| verifier.log_odds(&row)).sum::<f32>() / samples.len() as f32
 }
 
-/// Asserts that the owner's next session is accepted, and most never-enrolled strangers are not.
-fn assert_knows(verifier: &Verifier, owner: u64, least_rejected: usize) {
-    let own = mean_log_odds(verifier, &session(owner, 1, 1500));
-    let strangers: Vec<f32> =
-        (100..110).map(|stranger| mean_log_odds(verifier, &session(stranger, 1, 1500))).collect();
-    let rejected = strangers.iter().filter(|score| **score < 0.0).count();
-    assert!(own > 0.0 && rejected >= least_rejected, "owner {own}, strangers {strangers:?}");
-    assert!(
-        strangers.iter().all(|stranger| *stranger < own),
-        "owner {own}, strangers {strangers:?}"
-    );
+/// Asserts that the owner's next session lies above the threshold, and nearly all never-enrolled
+/// strangers' below it. Simulated people have few traits, so one may be a double.
+fn assert_knows(verifier: &Verifier, owner: u64) {
+    let score = |person| probability(mean_log_odds(verifier, &session(person, 1, 1500)));
+    let (own, strangers): (_, Vec<f32>) = (score(owner), (100..110).map(score).collect());
+    let threshold = verifier.threshold(1.0).value;
+    let rejected = strangers.iter().filter(|score| **score < threshold).count();
+    assert!(own > threshold && rejected >= 8, "{own} and {strangers:?} against {threshold}");
 }
 
 #[test]
@@ -49,7 +46,7 @@ fn members_and_latecomers_are_told_from_strangers() {
     let everybody = members(&samples);
     let population = population(POINTER, &everybody[..12]);
     for person in [0, 12] {
-        assert_knows(&verifier(&population, everybody[person]), person as u64, 5);
+        assert_knows(&verifier(&population, everybody[person]), person as u64);
     }
 }
 
@@ -76,7 +73,7 @@ fn the_very_first_user_is_scored_with_a_cautious_threshold() {
     let samples = [session(0, 0, 3000)];
     let members = members(&samples);
     let verifier = verifier(&population(POINTER, &members), members[0]);
-    assert_knows(&verifier, 0, 5);
+    assert_knows(&verifier, 0);
     let threshold = verifier.threshold(1.0);
     assert!(!threshold.holds_budget && threshold.value < 0.25, "{threshold:?}");
 }
