@@ -85,7 +85,7 @@ async fn a_new_device_costs_one_second_factor_and_a_password_buys_nothing() {
 
 #[tokio::test]
 async fn only_behaviour_that_stays_trusted_updates_a_profile() {
-    let server = Server::start("learning.update_interval = '0s'");
+    let server = Server::start("learning = { update_interval = '0s', trusted_score = 0.5 }");
     let calls = server.connect().await;
     calls.enrol_people(6).await;
     let before = pointer_status(&calls, &user(0)).await.chunks;
