@@ -5,6 +5,7 @@
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::time::Duration;
 use stillme_proto::v1::{self, Directive};
+use stillme_recordings::simulate::Person;
 use stillme_tests::{Calls, Server, pointer, user};
 use tonic::Status;
 
@@ -20,7 +21,9 @@ struct Promises {
 async fn enrol_and_erase(calls: &Calls, round: u32, promises: &mut Promises) -> Result<(), Status> {
     for count in 0u64.. {
         let name = format!("{round}-{count}");
-        calls.enrol(Default::default(), [(name.clone(), pointer(count % 50, 0, 3000))]).await?;
+        // Typing is fitted in milliseconds, so kills fall on commits and not only on training.
+        let typing = Person::new(count).typing_session(round.into(), 300);
+        calls.enrol(Default::default(), [(name.clone(), typing)]).await?;
         if count % 2 == u64::from(round % 2) {
             promises.enrolled.push(name);
         } else {
@@ -72,16 +75,30 @@ async fn check(calls: &Calls, promises: &Promises) {
 /// `KILLS=200` makes it the long run.
 #[tokio::test]
 async fn what_was_acknowledged_survives_kills_at_random_moments() {
-    let kills = std::env::var("KILLS").map_or(5, |kills| kills.parse().unwrap());
+    let kills: u32 = std::env::var("KILLS").map_or(5, |kills| kills.parse().unwrap());
     let (mut server, mut rng) =
         (Server::start("policy.challenge_ttl = '1day'"), StdRng::seed_from_u64(1));
     server.connect().await.enrol_people(4).await;
     let mut all = Vec::new();
-    for round in 0..kills {
+    let kinds = |promises: &Promises| {
+        let Promises { enrolled, erased, challenged, terminated } = promises;
+        [enrolled.len(), erased.len(), challenged.len(), terminated.len()]
+    };
+    let mut totals = [0; 4];
+    for round in 0u32.. {
+        // A busy machine may need more rounds before each kind has been acknowledged.
+        if round >= kills && !totals.contains(&0) {
+            println!("{round} kills; enrolments, erasures, challenges, terminations: {totals:?}");
+            break;
+        }
+        assert!(round < kills + 30, "some kind was never acknowledged: {totals:?}");
         let (calls, [mut profiles, mut sessions]) =
             (server.connect().await, <[Promises; 2]>::default());
         let kill = async {
-            tokio::time::sleep(Duration::from_millis(rng.random_range(20..600))).await;
+            tokio::time::sleep(Duration::from_millis(
+                rng.random_range(20..600) * u64::from(1 + round.saturating_sub(kills)),
+            ))
+            .await;
             server.kill();
         };
         let ended = tokio::join!(
@@ -93,24 +110,14 @@ async fn what_was_acknowledged_survives_kills_at_random_moments() {
         server.restart();
         for promises in [profiles, sessions] {
             check(&server.connect().await, &promises).await;
+            totals = std::array::from_fn(|kind| totals[kind] + kinds(&promises)[kind]);
             all.push(promises);
         }
     }
-    let (calls, mut totals) = (server.connect().await, [0; 4]);
+    let calls = server.connect().await;
     for promises in &all {
         check(&calls, promises).await;
-        let counts = [
-            promises.enrolled.len(),
-            promises.erased.len(),
-            promises.challenged.len(),
-            promises.terminated.len(),
-        ];
-        totals = std::array::from_fn(|kind| totals[kind] + counts[kind]);
     }
-    println!(
-        "{kills} kills; enrolments, erasures, challenges and terminations that held: {totals:?}"
-    );
-    assert!(totals.iter().sum::<usize>() > 0);
 }
 
 /// These read `/proc` and change another process's limits.
