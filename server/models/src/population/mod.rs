@@ -8,13 +8,12 @@ mod space;
 
 pub use calibration::{Calibration, Tail, Thresholds};
 pub use network::Network;
-pub use space::{Direction, Space};
+pub use space::{Bearing, Space, Vector};
 
 use crate::{Scorer, Threshold};
 use serde::{Deserialize, Serialize};
 use std::{ops::RangeInclusive, sync::Arc};
 use stillme_features::{FeatureSet, distribution::Extent};
-use stillme_kernels::prefetch;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Population {
@@ -82,9 +81,10 @@ pub struct Blend {
 /// One person, as a [`Comparer`] sees them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Template {
-    pub direction: Direction,
+    /// It best tells them from everybody.
+    pub direction: Vector,
     /// The mean of their rows.
-    pub home: Vec<f32>,
+    pub home: Vector,
     /// The mean of their rows' [`Comparer::remoteness`].
     pub usual_remoteness: f32,
     /// `None` for somebody who enrolled after the population was fitted, or on another device.
@@ -95,7 +95,7 @@ pub struct Template {
 /// How to know a person at another sampling rate than they enrolled with.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Steady {
-    pub direction: Direction,
+    pub direction: Vector,
     pub known_log_intervals: RangeInclusive<f32>,
 }
 
@@ -134,9 +134,8 @@ impl Scorer for Verifier {
     }
 
     fn prefetch(&self) {
-        let Template { direction, home, .. } = &self.profile.template;
-        prefetch(direction.weights.as_slice());
-        prefetch(home.as_slice());
+        self.profile.template.direction.prefetch();
+        self.profile.template.home.prefetch();
     }
 
     fn threshold(&self, false_challenges_per_day: f32) -> Threshold {
@@ -163,20 +162,19 @@ impl Comparer {
 
     /// The part of a score that needs no seat.
     pub fn unseated_score(&self, row: &[f32], template: &Template) -> f32 {
-        let offset = self.whole.squared_offset(row);
-        self.blend.direction * template.direction.score(row, offset) + template.usual_remoteness
-            - self.remoteness(row, &template.home, offset)
+        let bearing = self.whole.bearing(row, &template.direction, &template.home);
+        self.blend.direction * bearing.along + template.usual_remoteness - self.remoteness(bearing)
     }
 
-    /// The log of the row's squared distance from `home`. It counts in relation to the
-    /// `squared_offset` from the centre, since an odd chunk is far from everybody.
-    pub fn remoteness(&self, row: &[f32], home: &[f32], squared_offset: f32) -> f32 {
-        self.whole.squared_distance(row, home).ln() - self.blend.centre * squared_offset.ln()
+    /// The log of the distance from home. It counts in relation to the distance from the centre,
+    /// since an odd chunk is far from everybody.
+    pub fn remoteness(&self, bearing: Bearing) -> f32 {
+        bearing.from_home.ln() - self.blend.centre * bearing.from_centre.ln()
     }
 
     pub fn steady_score(&self, row: &[f32], template: &Template) -> Option<f32> {
-        let offset = self.steady.as_ref()?.squared_offset(row);
-        Some(template.steady.as_ref()?.direction.score(row, offset))
+        let direction = &template.steady.as_ref()?.direction;
+        Some(self.steady.as_ref()?.bearing(row, direction, &template.home).along)
     }
 
     pub fn extent(&self, row: &[f32]) -> Option<Extent> {

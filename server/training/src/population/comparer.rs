@@ -2,7 +2,7 @@
 
 use super::network;
 use super::person::Person;
-use super::space::{Scatter, Shrinkage, direction};
+use super::space::{self, Scatter, Shrinkage};
 use crate::Unfit;
 use std::ops::RangeInclusive;
 use stillme_features::FeatureSet;
@@ -34,15 +34,16 @@ pub(super) fn fit(features: FeatureSet, people: &[Person]) -> Result<Comparer, U
 
 pub(super) fn template(comparer: &Comparer, person: &Person, seat: Option<usize>) -> Template {
     let space = &comparer.whole;
-    let home = person.mean(space.centre.len()).to_vec();
-    let remoteness = |row| comparer.remoteness(row, &home, space.squared_offset(row));
+    let direction = space::direction(space, person);
+    let home = space.point(&person.mean(space.centre.len()).to_vec());
+    let remoteness = |row| comparer.remoteness(space.bearing(row, &direction, &home));
     let usual_remoteness = person.rows().map(remoteness).sum::<f32>() / person.len() as f32;
     let steady = comparer.steady.as_ref().zip(known_log_intervals(comparer, person));
     let steady = steady.map(|(space, known_log_intervals)| Steady {
-        direction: direction(space, person),
+        direction: space::direction(space, person),
         known_log_intervals,
     });
-    Template { direction: direction(space, person), home, usual_remoteness, seat, steady }
+    Template { direction, home, usual_remoteness, seat, steady }
 }
 
 /// Whether the network takes most of these rows for the seat's. It does not if they are from

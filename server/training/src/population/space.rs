@@ -5,7 +5,7 @@ use crate::Unfit;
 use linfa_linalg::cholesky::CholeskyInplace;
 use ndarray::{Array1, Array2, ArrayView1, Axis, Slice, linalg::general_mat_mul};
 use stillme_kernels::{dot, vectorised};
-use stillme_models::population::{Direction, Space};
+use stillme_models::population::{Space, Vector};
 
 /// Each member counts the same, however many rows they have.
 pub(super) struct Scatter {
@@ -66,7 +66,7 @@ impl Scatter {
         let (within, between) =
             (self.within.slice_each_axis(corner), self.between.slice_each_axis(corner));
         let usual = self.variances.iter().take(columns).sum::<f32>() / columns as f32;
-        let mut weights = Vec::new();
+        let mut scales = Vec::new();
         let mut covariance = &within * (1.0 - SHRUNK) + &between * shrinkage.between;
         for (column, variance) in covariance.diag_mut().iter_mut().enumerate() {
             let (own, between) = (self.variances[column], between[(column, column)]);
@@ -76,14 +76,14 @@ impl Scatter {
             *variance += SHRUNK_MEANS * target + floor;
             let in_all =
                 (1.0 - SHRUNK) * own + SHRUNK * target + shrinkage.between * between + floor;
-            weights.push(1.0 / (in_all * columns as f32));
+            scales.push((in_all * columns as f32).sqrt().recip());
         }
 
         let factor = covariance.cholesky_into().map_err(degenerate)?;
         let lower = factor.indexed_iter().filter(|((row, column), _)| column <= row);
         Ok(Space {
             centre: self.centre.iter().take(columns).copied().collect(),
-            weights,
+            scales,
             factor: lower.map(|(_, value)| *value).collect(),
         })
     }
@@ -93,7 +93,7 @@ impl Scatter {
 ///
 /// The person's own covariance is added to the population's, so the direction avoids whatever they
 /// do inconsistently. Conjugate gradients solve that sum without ever forming it.
-pub(super) fn direction(space: &Space, person: &Person) -> Direction {
+pub(super) fn direction(space: &Space, person: &Person) -> Vector {
     const OWN_WEIGHT: f32 = 2.0;
     /// With this many rows, a person's covariance has half its weight.
     const HALF_TRUSTED_ROWS: f32 = 200.0;
@@ -134,8 +134,7 @@ pub(super) fn direction(space: &Space, person: &Person) -> Direction {
     }
     let length = (dot(&solution, &solution) + 1e-6).sqrt();
     solution.iter_mut().for_each(|value| *value /= length);
-    let weights = as_weights(space, &solution);
-    Direction { at_centre: dot(&weights, &space.centre), weights }
+    space.direction(&as_weights(space, &solution))
 }
 
 /// Divides by the Cholesky factor.
