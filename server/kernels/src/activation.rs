@@ -2,6 +2,7 @@
 
 use crate::{load, store};
 use pulp::{Arch, Simd, WithSimd};
+use serde::{Deserialize, Serialize};
 use std::f32::consts::LOG2_E;
 
 /// Arguments are clamped to ±80, so that results are finite and never subnormal.
@@ -9,12 +10,31 @@ pub fn exp(values: &mut [f32]) {
     Arch::new().dispatch(Map(Exp, values));
 }
 
-pub fn tanh(values: &mut [f32]) {
-    Arch::new().dispatch(Map(Tanh, values));
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activation {
+    Tanh,
+    Relu,
+    Sigmoid,
 }
 
-pub fn sigmoid(values: &mut [f32]) {
-    Arch::new().dispatch(Map(Sigmoid, values));
+impl Activation {
+    pub fn apply(self, values: &mut [f32]) {
+        match self {
+            Self::Tanh => Arch::new().dispatch(Map(Tanh, values)),
+            Self::Relu => relu(values),
+            Self::Sigmoid => Arch::new().dispatch(Map(Sigmoid, values)),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn of<S: Simd>(self, simd: S, x: S::f32s) -> S::f32s {
+        match self {
+            Self::Tanh => Tanh::of(simd, x),
+            Self::Relu => Relu::of(simd, x),
+            Self::Sigmoid => Sigmoid::of(simd, x),
+        }
+    }
 }
 
 pub fn relu(values: &mut [f32]) {
@@ -53,10 +73,14 @@ impl Function for Exp {
         let n = simd.sub_f32s(rounded, simd.splat_f32s(ROUNDER));
         let r = simd.mul_add_e_f32s(n, simd.splat_f32s(-LN_2_HEAD), x);
         let r = simd.mul_add_e_f32s(n, simd.splat_f32s(-LN_2_TAIL), r);
-        let mut series = simd.splat_f32s(1.0 / 720.0);
-        for factorial in [120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
-            series = simd.mul_add_e_f32s(series, r, simd.splat_f32s(1.0 / factorial));
-        }
+        // In pairs of terms, which do not wait for each other.
+        let square = simd.mul_f32s(r, r);
+        let middle = simd.mul_add_e_f32s(r, simd.splat_f32s(1.0 / 6.0), simd.splat_f32s(1.0 / 2.0));
+        let low = simd.mul_add_e_f32s(middle, square, simd.add_f32s(r, simd.splat_f32s(1.0)));
+        let high =
+            simd.mul_add_e_f32s(r, simd.splat_f32s(1.0 / 120.0), simd.splat_f32s(1.0 / 24.0));
+        let high = simd.mul_add_e_f32s(square, simd.splat_f32s(1.0 / 720.0), high);
+        let series = simd.mul_add_e_f32s(high, simd.mul_f32s(square, square), low);
         let exponent =
             simd.wrapping_dyn_shl_u32s(simd.transmute_u32s_f32s(rounded), simd.splat_u32s(23));
         simd.transmute_f32s_u32s(simd.add_u32s(simd.transmute_u32s_f32s(series), exponent))
@@ -170,7 +194,7 @@ mod tests {
     fn extremes_saturate() {
         let mut values = [f32::NEG_INFINITY, -1e30, 1e30, f32::INFINITY];
         let mut grown = values;
-        tanh(&mut values);
+        Activation::Tanh.apply(&mut values);
         exp(&mut grown);
         assert_eq!(values, [-1.0, -1.0, 1.0, 1.0]);
         assert!(grown.iter().all(|value| value.is_normal()));

@@ -1,6 +1,6 @@
 //! A fully connected layer, which also serves as a convolution.
 
-use crate::store;
+use crate::{Activation, load, store};
 use pulp::{Arch, Simd, WithSimd};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -70,6 +70,12 @@ impl Dense {
         Arch::new().dispatch(Product { layer: self, input, stride, output });
     }
 
+    /// The weighted sum of one row's activated outputs, which never leave the registers.
+    #[inline]
+    pub fn read_out(&self, input: &[f32], activation: Activation, weights: &[f32]) -> f32 {
+        Arch::new().dispatch(ReadOut { layer: self, input, activation, weights })
+    }
+
     fn unpack(&self, line: usize) -> impl Iterator<Item = f32> {
         self.lines.chunks(self.inputs + 1).flat_map(move |panel| panel[line].0).take(self.outputs)
     }
@@ -93,6 +99,13 @@ impl Line {
     #[inline(always)]
     fn vectors<S: Simd, const COUNT: usize>(&self, group: usize) -> &[S::f32s; COUNT] {
         &S::as_simd_f32s(&self.0).0.as_chunks().0[group]
+    }
+
+    #[inline(always)]
+    fn add_to<S: Simd>(&self, simd: S, sums: &mut [S::f32s; 2], group: usize, value: f32) {
+        for (sum, weight) in sums.iter_mut().zip(self.vectors::<S, 2>(group)) {
+            *sum = simd.mul_add_e_f32s(simd.splat_f32s(value), *weight, *sum);
+        }
     }
 }
 
@@ -178,6 +191,54 @@ impl Product<'_> {
     }
 }
 
+struct ReadOut<'a> {
+    layer: &'a Dense,
+    input: &'a [f32],
+    activation: Activation,
+    weights: &'a [f32],
+}
+
+impl WithSimd for ReadOut<'_> {
+    type Output = f32;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) -> f32 {
+        /// Sums for each output, so that a product need not wait for the one before it.
+        const WAYS: usize = 4;
+        let Dense { inputs, outputs, ref lines } = *self.layer;
+        let lengths = (self.input.len(), self.weights.len());
+        assert_eq!(lengths, (inputs, outputs), "the row or the weights do not fit the layer");
+        let (zero, width) = (simd.splat_f32s(0.0), 2 * S::F32_LANES);
+        let mut total = zero;
+        for group in 0..outputs.div_ceil(width) {
+            let (first, group) = (group * width, group % (PANEL / width));
+            let panel = &lines[first / PANEL * (inputs + 1)..][..inputs + 1];
+            let mut sums = [[zero; 2]; WAYS];
+            sums[0] = *panel[0].vectors::<S, 2>(group);
+            let ((values, last_values), (lines, last_lines)) =
+                (self.input.as_chunks::<WAYS>(), panel[1..].as_chunks::<WAYS>());
+            for (values, lines) in values.iter().zip(lines) {
+                for way in 0..WAYS {
+                    lines[way].add_to(simd, &mut sums[way], group, values[way]);
+                }
+            }
+            for (way, sums) in sums.iter_mut().enumerate().skip(1) {
+                if let Some((value, line)) = last_values.get(way - 1).zip(last_lines.get(way - 1)) {
+                    line.add_to(simd, sums, group, *value);
+                }
+            }
+            for half in 0..2 {
+                let [a, b, c, d] = [sums[0][half], sums[1][half], sums[2][half], sums[3][half]];
+                let sum = simd.add_f32s(simd.add_f32s(a, b), simd.add_f32s(c, d));
+                let weights = self.weights.get(first + half * S::F32_LANES..).unwrap_or_default();
+                total =
+                    simd.mul_add_e_f32s(self.activation.of(simd, sum), load(simd, weights), total);
+            }
+        }
+        simd.reduce_sum_f32s(total)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct Plain {
     weights: Vec<f32>,
@@ -232,6 +293,23 @@ mod tests {
                     let term = |i| input[row * stride + i] * weights[i * outputs + column];
                     let sum: f64 = (0..inputs).map(term).map(f64::from).sum();
                     assert_close(*actual, sum + f64::from(bias[column]), 1e-4);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_read_out_is_the_weighted_sum_of_the_activated_outputs() {
+        for arch in architectures() {
+            for (inputs, outputs) in [(1, 1), (31, 20), (8, 33), (7, 129)] {
+                let layer = &Dense::new(&noise(inputs * outputs, 1), &noise(outputs, 2)).unwrap();
+                let (input, weights) = (&noise(inputs, 3), &noise(outputs, 4));
+                for activation in [Activation::Tanh, Activation::Relu, Activation::Sigmoid] {
+                    let mut values = vec![0.0; outputs];
+                    layer.forward(input, &mut values);
+                    activation.apply(&mut values);
+                    let found = arch.dispatch(ReadOut { layer, input, activation, weights });
+                    assert_close(found, crate::dot(&values, weights).into(), 1e-4);
                 }
             }
         }

@@ -10,7 +10,7 @@ mod reduce;
 #[cfg(test)]
 mod testing;
 
-pub use activation::{exp, lstm_cell, relu, sigmoid, tanh};
+pub use activation::{Activation, exp, lstm_cell, relu};
 pub use dense::{Dense, ShapeError};
 pub use prefetch::prefetch;
 pub use reduce::{dot, squared_distance};

@@ -1,7 +1,7 @@
 //! A multi-layer perceptron with one output.
 
 use serde::{Deserialize, Serialize};
-use stillme_kernels::Dense;
+use stillme_kernels::{Activation, Dense};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mlp {
@@ -12,35 +12,26 @@ pub struct Mlp {
     pub bias: f32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Activation {
-    Tanh,
-    Relu,
-    Sigmoid,
-}
-
 impl Mlp {
     /// In one hidden layer, so that its values fit on the stack.
     pub const MOST_NEURONS: usize = 256;
 
     /// The output before its sigmoid.
     pub fn decide(&self, input: &[f32]) -> f32 {
-        self.through(&self.hidden, input)
+        self.bias + self.through(&self.hidden, input)
     }
 
     fn through(&self, layers: &[Dense], input: &[f32]) -> f32 {
-        let Some((layer, rest)) = layers.split_first() else {
-            return stillme_kernels::dot(input, &self.weights) + self.bias;
-        };
-        let values = &mut [0.0; Self::MOST_NEURONS][..layer.outputs()];
-        layer.forward(input, values);
-        match self.activation {
-            Activation::Tanh => stillme_kernels::tanh(values),
-            Activation::Relu => stillme_kernels::relu(values),
-            Activation::Sigmoid => stillme_kernels::sigmoid(values),
+        match layers {
+            [] => stillme_kernels::dot(input, &self.weights),
+            [last] => last.read_out(input, self.activation, &self.weights),
+            [first, rest @ ..] => {
+                let values = &mut [0.0; Self::MOST_NEURONS][..first.outputs()];
+                first.forward(input, values);
+                self.activation.apply(values);
+                self.through(rest, values)
+            }
         }
-        self.through(rest, values)
     }
 
     pub(super) fn takes(&self, inputs: usize) -> bool {

@@ -8,8 +8,9 @@ mod svm;
 mod tests;
 
 pub use cnn_lstm::{CnnLstm, Lstm};
-pub use mlp::{Activation, Mlp};
+pub use mlp::Mlp;
 pub use preprocess::{Cleaner, Features, Preprocessor, Scale};
+pub use stillme_kernels::Activation;
 pub use svm::Svm;
 
 use crate::population::{Calibration, Thresholds};
