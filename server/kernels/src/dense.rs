@@ -227,8 +227,10 @@ impl WithSimd for ReadOut<'_> {
                     line.add_to(simd, sums, group, *value);
                 }
             }
-            for half in 0..2 {
-                let [a, b, c, d] = [sums[0][half], sums[1][half], sums[2][half], sums[3][half]];
+            let [a, b, c, d] = sums;
+            for (half, [a, b, c, d]) in
+                [[a[0], b[0], c[0], d[0]], [a[1], b[1], c[1], d[1]]].into_iter().enumerate()
+            {
                 let sum = simd.add_f32s(simd.add_f32s(a, b), simd.add_f32s(c, d));
                 let weights = self.weights.get(first + half * S::F32_LANES..).unwrap_or_default();
                 total =
