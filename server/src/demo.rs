@@ -21,6 +21,8 @@ const MOST_STRANGER_STEPS: usize = 30;
 /// Slow enough to watch.
 const STEP_PAUSE: Duration = Duration::from_millis(150);
 const BAR_WIDTH: usize = 30;
+/// A first user's own threshold is so cautious that a short try would often show no challenge.
+const VISITORS_THRESHOLD: f32 = 0.4;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -31,29 +33,42 @@ pub struct Options {
 
 impl Options {
     pub async fn run(self, output: Output) -> anyhow::Result<()> {
-        let (dir, anywhere) = (tempfile::tempdir()?, (Ipv4Addr::LOCALHOST, 0).into());
-        let config = Config {
-            data_dir: dir.path().into(),
-            listen: anywhere,
-            http_listen: Some(anywhere),
-            ..Config::default()
+        let show = async |_: &Server, options: &ConnectOptions| {
+            Demo { output, events: 0 }.show(options).await
         };
-        let server = Server::start(config, Lifetime::Demo).await?;
-        let options = ConnectOptions::new(&server.url, &server.admin_key);
+        let was_shown = on_temporary_server(None, show).await?;
         let watched =
             std::io::stdin().is_terminal() && std::io::stdout().is_terminal() && !output.json;
-        let show = async {
-            Demo { output, events: 0 }.show(&options).await?;
-            if self.serve.unwrap_or(watched) { let_try(&server, &options).await } else { Ok(()) }
-        };
-        // Ctrl-C ends the show and not the process, so that the temporary store is removed.
-        let outcome = tokio::select! {
-            outcome = show => outcome,
-            _ = tokio::signal::ctrl_c() => Ok(()),
-        };
-        server.drain().await;
-        outcome
+        // On a server of its own: beside simulated people, all real ones would look alike.
+        if was_shown && self.serve.unwrap_or(watched) {
+            on_temporary_server(Some(VISITORS_THRESHOLD), let_try).await?;
+        }
+        Ok(())
     }
+}
+
+/// Returns whether the work came to its end. Ctrl-C ends the work and not the process, so that the
+/// temporary store is removed.
+async fn on_temporary_server(
+    threshold: Option<f32>,
+    work: impl AsyncFnOnce(&Server, &ConnectOptions) -> anyhow::Result<()>,
+) -> anyhow::Result<bool> {
+    let (dir, anywhere) = (tempfile::tempdir()?, (Ipv4Addr::LOCALHOST, 0).into());
+    let mut config = Config {
+        data_dir: dir.path().into(),
+        listen: anywhere,
+        http_listen: Some(anywhere),
+        ..Config::default()
+    };
+    config.policy.threshold = threshold;
+    let server = Server::start(config, Lifetime::Demo).await?;
+    let options = ConnectOptions::new(&server.url, &server.admin_key);
+    let outcome = tokio::select! {
+        outcome = work(&server, &options) => outcome.map(|()| true),
+        _ = tokio::signal::ctrl_c() => Ok(false),
+    };
+    server.drain().await;
+    outcome
 }
 
 async fn let_try(server: &Server, options: &ConnectOptions) -> anyhow::Result<()> {

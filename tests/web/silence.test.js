@@ -94,12 +94,13 @@ test("a keyboard-only user steps up once and goes on", async () => {
 });
 
 test("a user back from lunch to an expired challenge steps up once and goes on", async () => {
-  const { page, sid } = await openPage("user23");
+  const { page, sid, token } = await openPage("user23");
   await page.goto(`${site.url}/payments`);
   await sees(page, "Second factor");
   const first = (await site.stillme.session(sid)).challenge_id;
   assert.ok(first);
   await until("the challenge to expire", async () => {
+    assert.equal((await visit(`${site.url}/api/`, token)).status, 401);
     const { directive, challenge_id } = await site.stillme.session(sid);
     assert.equal(directive, "challenge");
     return challenge_id !== first;
